@@ -1,0 +1,3 @@
+//! Benchmarks of cachekit beside its peers.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Evicts cachekit entries by following the Postgres WAL or the MySQL binlog.

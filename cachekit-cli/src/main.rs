@@ -1,0 +1,3 @@
+//! The cachekit operator's command.
+
+fn main() {}

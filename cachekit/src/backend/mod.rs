@@ -1,0 +1,98 @@
+//! Where entries are kept. Read this to write a backend; to use one, see [`Cache::builder`].
+//!
+//! A backend supplies plain reads and the atomic [`Step`]s of the entry protocol. All policy
+//! (timeouts, retries, who waits for whom) lives in the [`Cache`].
+//!
+//! [`Cache`]: crate::Cache
+//! [`Cache::builder`]: crate::Cache::builder
+
+mod error;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+pub use crate::protocol::rules::Contents;
+pub use crate::protocol::step::{
+    Action, Floor, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token, WriteThrough,
+};
+pub use error::{BackendError, BackendErrorKind};
+
+/// The future that a [`Backend`]'s methods return.
+pub type BackendFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BackendError>> + Send + 'a>>;
+
+/// A store of entries.
+///
+/// The cache sends at most a few hundred keys or steps in one call, puts its own timeout on each
+/// call, and may drop a call's future at any point. A step may take effect late or twice.
+pub trait Backend: Send + Sync + 'static {
+    /// Reads `keys`, in their order. Each is read at some moment after this call began.
+    fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>>;
+
+    /// Applies `steps`, each atomically, and replies in their order.
+    ///
+    /// Steps on one server take effect in that order. After an error, any of them may have.
+    fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>>;
+
+    /// Checks that reads and steps would both work now, and names the cause if not.
+    ///
+    /// `key` is in the cache's namespace, and is free for a trial read and write.
+    fn ping(&self, key: Bytes) -> BackendFuture<'_, ()>;
+
+    /// Starts to report changes to `watcher`, which makes a near cache possible.
+    ///
+    /// It is called before any read, and not always inside a runtime. A backend that cannot
+    /// report changes ignores it: a watcher that is never confirmed serves nothing.
+    fn watch(&self, watcher: Arc<dyn Watcher>) {
+        let _ = watcher;
+    }
+}
+
+/// One key's contents, as [`Backend::read`] found them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    /// The bytes at the key, if it holds any.
+    pub bytes: Option<Bytes>,
+    /// Identifies the history of the server that answered: the same for all of its clients, and
+    /// different once it may have lost changes that it had acknowledged. Entries written in one era
+    /// are misses in every other.
+    pub era: u64,
+    /// That server's clock, as closely as the backend knows it.
+    pub now: Millis,
+}
+
+/// The near cache, as its backend sees it. No method blocks for long.
+pub trait Watcher: Send + Sync + 'static {
+    /// `key` has changed since it was last read.
+    fn changed(&self, key: &[u8]);
+
+    /// Any key may have changed unreported: a connection was lost, or the server was flushed.
+    fn reset(&self);
+
+    /// Every change that the server had acknowledged to anyone before `asked` has been reported.
+    fn confirm(&self, asked: Instant);
+
+    /// Completes when the near cache is in use and would like a newer [`confirm`](Self::confirm).
+    fn wants_confirmation(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>>;
+}
+
+/// Lets several caches share one backend.
+impl<B: Backend + ?Sized> Backend for Arc<B> {
+    fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
+        (**self).read(keys)
+    }
+
+    fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {
+        (**self).apply(steps)
+    }
+
+    fn ping(&self, key: Bytes) -> BackendFuture<'_, ()> {
+        (**self).ping(key)
+    }
+
+    fn watch(&self, watcher: Arc<dyn Watcher>) {
+        (**self).watch(watcher);
+    }
+}

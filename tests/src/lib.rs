@@ -1,0 +1,1 @@
+//! Tests of cachekit on real servers.
