@@ -1,0 +1,22 @@
+//! Postgres and MariaDB servers.
+
+mod mysql;
+mod postgres;
+mod template;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+pub use mysql::MySql;
+pub use postgres::Postgres;
+
+fn unused_database_name() -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    format!("test_{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+fn owned(arguments: &[&str]) -> Vec<String> {
+    arguments
+        .iter()
+        .map(|&argument| argument.to_owned())
+        .collect()
+}

@@ -1,0 +1,3 @@
+//! The product as a whole, as its users meet it, and the harness that the other tests stand on.
+
+mod harness;
