@@ -1,7 +1,13 @@
 //! Declarative caching for async Rust, tied to your database transactions.
 
+#[doc(hidden)]
+#[path = "private/mod.rs"]
+pub mod __private;
 pub mod backend;
+mod key;
+mod macros;
 mod protocol;
 mod version;
 
+pub use key::{Key, KeyError, KeyTemplate};
 pub use version::Version;

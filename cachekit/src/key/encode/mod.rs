@@ -1,0 +1,280 @@
+//! Writes one argument into a key, through its `Serialize`.
+//!
+//! | Value | Text |
+//! |---|---|
+//! | integer, float, bool | `42`, `1.5`, `true` |
+//! | string, char, unit variant | `Ada%20L`; quoted when empty or inside another value: `''`, `['a']` |
+//! | newtype, `Some(x)` | as what it holds |
+//! | `None`, `Some(None)` | `~`, `~~` |
+//! | `()`, unit struct | `!`, `!Name` |
+//! | sequence, tuple, bytes | `[1,2]` |
+//! | struct, map | `(a=1,b=2)`, `('a'=1,'b'=2)`, sorted by name or key |
+//! | other variants | `Name(1)`, `Name[1,2]`, `Name(a=1)` |
+//!
+//! Text is escaped, so punctuation is always the encoder's own and the result reads back in one
+//! way only. That is what makes it injective.
+
+mod compound;
+
+use std::fmt::{self, Display, Write};
+
+use serde::ser::{self, Serialize, SerializeSeq, Serializer};
+
+use super::text::{Text, write_escaped};
+use compound::{Entries, Items};
+
+/// Every character that the encoder writes besides plain text and escapes.
+pub(super) const PUNCTUATION: &str = "'~![](),=";
+/// How deeply an argument's values may nest.
+const MAX_DEPTH: u8 = 128;
+
+/// Why an argument cannot be part of a key. It never holds the argument's own text.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Unencodable {
+    #[error("an argument's `Serialize` failed")]
+    Failed,
+    #[error("an argument holds a set with no fixed order; use a `BTreeSet`")]
+    Unordered,
+    #[error("an argument nests more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("the arguments make more than 16 MiB of text")]
+    TooLong,
+    #[error("the template was not given one value per placeholder")]
+    ValueCount,
+}
+
+impl ser::Error for Unencodable {
+    fn custom<T: Display>(_: T) -> Self {
+        Self::Failed
+    }
+}
+
+impl From<fmt::Error> for Unencodable {
+    fn from(_: fmt::Error) -> Self {
+        Self::TooLong
+    }
+}
+
+type Encoded<T = ()> = Result<T, Unencodable>;
+
+pub(super) struct Encoder<'a> {
+    out: &'a mut Text,
+    /// Every enclosing value, those that write nothing included.
+    depth: u8,
+    /// Whether this value is inside brackets.
+    enclosed: bool,
+    /// The `Some`s directly around this value.
+    somes: u8,
+}
+
+impl<'a> Encoder<'a> {
+    #[inline]
+    pub(super) fn new(out: &'a mut Text) -> Self {
+        Self {
+            out,
+            depth: 0,
+            enclosed: false,
+            somes: 0,
+        }
+    }
+
+    #[inline]
+    fn deeper(mut self) -> Encoded<Self> {
+        if self.depth == MAX_DEPTH {
+            return Err(Unencodable::TooDeep);
+        }
+        self.depth += 1;
+        Ok(self)
+    }
+
+    /// Writes a variant's name, if there is one, and an opening bracket.
+    fn open(mut self, name: &str, bracket: &str) -> Encoded<Self> {
+        write_escaped(self.out, name)?;
+        self.write(bracket)?;
+        self.deeper()
+    }
+
+    /// Writes a value between the brackets that this encoder has opened.
+    fn member<T: Serialize + ?Sized>(&mut self, value: &T) -> Encoded {
+        value.serialize(Encoder {
+            out: self.out,
+            depth: self.depth,
+            enclosed: true,
+            somes: 0,
+        })
+    }
+
+    #[inline]
+    fn write(&mut self, text: &str) -> Encoded {
+        Ok(self.out.write_str(text)?)
+    }
+
+    fn float(mut self, value: impl Display, is_whole: bool) -> Encoded {
+        write!(self.out, "{value}")?;
+        self.write(if is_whole { ".0" } else { "" })
+    }
+}
+
+/// Whether a collection's equal values can iterate in different orders. Serde tells a set from a
+/// list by nothing but the type that it passes to `collect_seq`.
+fn is_unordered<Collection>() -> bool {
+    let name = std::any::type_name::<Collection>();
+    let outermost = name.split_once('<').map_or(name, |(outer, _)| outer);
+    outermost.ends_with("HashSet") || outermost.ends_with("BinaryHeap")
+}
+
+macro_rules! integers {
+    ($($method:ident: $type:ty),*) => {$(
+        #[inline]
+        fn $method(mut self, value: $type) -> Encoded {
+            self.write(itoa::Buffer::new().format(value))
+        }
+    )*};
+}
+
+impl<'a> Serializer for Encoder<'a> {
+    type Ok = ();
+    type Error = Unencodable;
+    type SerializeSeq = Items<'a>;
+    type SerializeTuple = Items<'a>;
+    type SerializeTupleStruct = Items<'a>;
+    type SerializeTupleVariant = Items<'a>;
+    type SerializeMap = Entries<'a>;
+    type SerializeStruct = Entries<'a>;
+    type SerializeStructVariant = Entries<'a>;
+
+    integers!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_i128: i128);
+    integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128);
+
+    fn serialize_bool(mut self, value: bool) -> Encoded {
+        self.write(if value { "true" } else { "false" })
+    }
+
+    fn serialize_f32(self, value: f32) -> Encoded {
+        self.float(value, value.fract() == 0.0)
+    }
+
+    fn serialize_f64(self, value: f64) -> Encoded {
+        self.float(value, value.fract() == 0.0)
+    }
+
+    fn serialize_char(self, value: char) -> Encoded {
+        self.serialize_str(value.encode_utf8(&mut [0; 4]))
+    }
+
+    #[inline]
+    fn serialize_str(mut self, value: &str) -> Encoded {
+        if !self.enclosed && !value.is_empty() {
+            return Ok(write_escaped(self.out, value)?);
+        }
+        self.write("'")?;
+        write_escaped(self.out, value)?;
+        self.write("'")
+    }
+
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Encoded {
+        let mut text = Text::new();
+        write!(text, "{value}").map_err(|_| Unencodable::Failed)?;
+        self.serialize_str(text.as_str())
+    }
+
+    // As a list, so that `Bytes`, `Vec<u8>` and `[u8; N]` agree.
+    fn serialize_bytes(self, value: &[u8]) -> Encoded {
+        self.collect_seq(value)
+    }
+
+    fn serialize_none(mut self) -> Encoded {
+        (0..=self.somes).try_for_each(|_| self.write("~"))
+    }
+
+    #[inline]
+    fn serialize_some<T: Serialize + ?Sized>(mut self, value: &T) -> Encoded {
+        self.somes += 1;
+        value.serialize(self.deeper()?)
+    }
+
+    fn serialize_unit(self) -> Encoded {
+        self.serialize_unit_struct("")
+    }
+
+    fn serialize_unit_struct(mut self, name: &'static str) -> Encoded {
+        self.write("!")?;
+        Ok(write_escaped(self.out, name)?)
+    }
+
+    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Encoded {
+        self.serialize_str(variant)
+    }
+
+    #[inline]
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        value: &T,
+    ) -> Encoded {
+        value.serialize(self.deeper()?)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Encoded {
+        let mut inside = self.open(variant, "(")?;
+        inside.member(value)?;
+        inside.write(")")
+    }
+
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, collection: I) -> Encoded {
+        if is_unordered::<I>() {
+            return Err(Unencodable::Unordered);
+        }
+        let mut items = Items::open(self, "")?;
+        for item in collection {
+            items.serialize_element(&item)?;
+        }
+        items.end()
+    }
+
+    fn serialize_seq(self, _: Option<usize>) -> Encoded<Items<'a>> {
+        Items::open(self, "")
+    }
+
+    fn serialize_tuple(self, _: usize) -> Encoded<Items<'a>> {
+        Items::open(self, "")
+    }
+
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Encoded<Items<'a>> {
+        Items::open(self, "")
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Encoded<Items<'a>> {
+        Items::open(self, variant)
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Encoded<Entries<'a>> {
+        Entries::open(self, "")
+    }
+
+    fn serialize_struct(self, _: &'static str, _: usize) -> Encoded<Entries<'a>> {
+        Entries::open(self, "")
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Encoded<Entries<'a>> {
+        Entries::open(self, variant)
+    }
+}
