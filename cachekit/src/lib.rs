@@ -7,7 +7,9 @@ pub mod backend;
 mod key;
 mod macros;
 mod protocol;
+mod value;
 mod version;
 
 pub use key::{Key, KeyError, KeyTemplate};
+pub use value::Value;
 pub use version::Version;

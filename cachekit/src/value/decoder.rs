@@ -1,0 +1,276 @@
+//! MessagePack to values, in bounded stack and in memory linear in the input.
+
+use serde::de::value::BorrowedStrDeserializer;
+use serde::de::{
+    DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor,
+};
+
+use super::MAX_DEPTH;
+use super::wire::{Item, Reader, Rejected};
+
+type Result<T> = std::result::Result<T, Rejected>;
+type Names = &'static [&'static str];
+
+pub(super) struct Decoder<'de> {
+    reader: Reader<'de>,
+    readable: bool,
+    levels_left: usize,
+    latest_struct: &'static str,
+    met_hidden_shape: bool,
+}
+
+impl<'de> Decoder<'de> {
+    pub fn new(bytes: &'de [u8], readable: bool) -> Self {
+        Self {
+            reader: Reader::new(bytes),
+            readable,
+            levels_left: MAX_DEPTH,
+            latest_struct: "",
+            met_hidden_shape: false,
+        }
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.reader.rest.is_empty()
+    }
+
+    /// Whether some part was read in a way that the fingerprint cannot see into.
+    pub fn met_hidden_shape(&self) -> bool {
+        self.met_hidden_shape
+    }
+
+    #[inline]
+    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.levels_left = self.levels_left.checked_sub(1).ok_or(Rejected)?;
+        let value = read(self);
+        self.levels_left += 1;
+        value
+    }
+
+    #[inline]
+    fn collection<T>(
+        &mut self,
+        len: usize,
+        fields: Names,
+        visit: impl FnOnce(&mut Elements<'_, 'de>) -> Result<T>,
+    ) -> Result<T> {
+        self.nested(|decoder| {
+            let mut elements = Elements {
+                decoder,
+                left: len,
+                fields,
+            };
+            let value = visit(&mut elements)?;
+            (elements.left == 0).then_some(value).ok_or(Rejected)
+        })
+    }
+
+    #[inline]
+    fn visit<V: Visitor<'de>>(&mut self, fields: Names, visitor: V) -> Result<V::Value> {
+        match self.reader.item()? {
+            Item::Nil => visitor.visit_unit(),
+            Item::Bool(value) => visitor.visit_bool(value),
+            Item::Unsigned(value) => visitor.visit_u64(value),
+            Item::Signed(value) => visitor.visit_i64(value),
+            Item::F32(value) => visitor.visit_f32(value),
+            Item::F64(value) => visitor.visit_f64(value),
+            Item::Text(bytes) => visitor.visit_borrowed_str(utf8(bytes)?),
+            Item::Binary(bytes) => visitor.visit_borrowed_bytes(bytes),
+            Item::Array(len) => self.collection(len, &[], |items| visitor.visit_seq(items)),
+            Item::Map(len) => self.collection(len, fields, |items| visitor.visit_map(items)),
+        }
+    }
+
+    fn wide_integer(&mut self) -> Result<[u8; 16]> {
+        match self.reader.item()? {
+            Item::Binary(bytes) => bytes.try_into().map_err(|_| Rejected),
+            _ => Err(Rejected),
+        }
+    }
+}
+
+#[inline]
+fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| Rejected)
+}
+
+macro_rules! by_the_next_item {
+    ($($method:ident($($unused:ty),*))*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value> {
+            self.visit(&[], visitor)
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for &mut Decoder<'de> {
+    type Error = Rejected;
+
+    by_the_next_item! {
+        deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
+        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
+        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64()
+        deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
+        deserialize_unit() deserialize_seq() deserialize_map()
+        deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize)
+    }
+
+    // `flatten`, untagged and internally tagged enums come this way.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.met_hidden_shape = true;
+        self.visit(&[], visitor)
+    }
+
+    serde::forward_to_deserialize_any!(identifier ignored_any);
+
+    fn deserialize_i128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_i128(i128::from_be_bytes(self.wide_integer()?))
+    }
+
+    fn deserialize_u128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_u128(u128::from_be_bytes(self.wide_integer()?))
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.reader.skip_nil() {
+            return visitor.visit_none();
+        }
+        self.nested(|decoder| visitor.visit_some(decoder))
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        match self.reader.item()? {
+            Item::Array(0) => visitor.visit_unit(),
+            _ => Err(Rejected),
+        }
+    }
+
+    #[inline]
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        self.nested(|decoder| visitor.visit_newtype_struct(decoder))
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        fields: Names,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.latest_struct = name;
+        self.visit(fields, visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        _: Names,
+        visitor: V,
+    ) -> Result<V::Value> {
+        // An adjacently tagged enum is a struct whose tag is an enum of the same name.
+        self.met_hidden_shape |= name == self.latest_struct;
+        match self.reader.item()? {
+            Item::Text(variant) => visitor.visit_enum(BorrowedStrDeserializer::new(utf8(variant)?)),
+            Item::Map(1) => self.nested(|decoder| visitor.visit_enum(decoder)),
+            _ => Err(Rejected),
+        }
+    }
+
+    fn is_human_readable(&self) -> bool {
+        self.readable
+    }
+}
+
+struct Elements<'a, 'de> {
+    decoder: &'a mut Decoder<'de>,
+    left: usize,
+    /// The struct's fields that have not been seen yet, in their declared order.
+    fields: Names,
+}
+
+impl<'de> SeqAccess<'de> for Elements<'_, 'de> {
+    type Error = Rejected;
+
+    #[inline]
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        if self.left == 0 {
+            return Ok(None);
+        }
+        self.left -= 1;
+        seed.deserialize(&mut *self.decoder).map(Some)
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.left)
+    }
+}
+
+impl<'de> MapAccess<'de> for Elements<'_, 'de> {
+    type Error = Rejected;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
+        if self.left == 0 || self.fields.is_empty() {
+            return self.next_element_seed(seed);
+        }
+        self.left -= 1;
+        let reader = &mut self.decoder.reader;
+        // Fields nearly always come in order, and a name that we know needs no UTF-8 check.
+        let name = match self.fields.iter().position(|name| reader.skip_name(name)) {
+            Some(index) => {
+                let name = self.fields[index];
+                self.fields = &self.fields[index + 1..];
+                name
+            }
+            None => match reader.item()? {
+                Item::Text(name) => utf8(name)?,
+                _ => return Err(Rejected),
+            },
+        };
+        seed.deserialize(BorrowedStrDeserializer::new(name))
+            .map(Some)
+    }
+
+    #[inline]
+    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value> {
+        seed.deserialize(&mut *self.decoder)
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.left)
+    }
+}
+
+impl<'de> EnumAccess<'de> for &mut Decoder<'de> {
+    type Error = Rejected;
+    type Variant = Self;
+
+    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<(T::Value, Self)> {
+        let Item::Text(name) = self.reader.item()? else {
+            return Err(Rejected);
+        };
+        let variant = seed.deserialize(BorrowedStrDeserializer::new(utf8(name)?))?;
+        Ok((variant, self))
+    }
+}
+
+impl<'de> VariantAccess<'de> for &mut Decoder<'de> {
+    type Error = Rejected;
+
+    fn unit_variant(self) -> Result<()> {
+        Err(Rejected)
+    }
+
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value> {
+        seed.deserialize(self)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        self.visit(&[], visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(self, fields: Names, visitor: V) -> Result<V::Value> {
+        self.visit(fields, visitor)
+    }
+}

@@ -1,0 +1,138 @@
+//! Reads MessagePack one item at a time, checking every length against the input.
+
+use std::fmt::Display;
+
+use rmp::Marker;
+
+/// Input that a type did not accept. It keeps no message, which could quote a value.
+#[derive(Debug, thiserror::Error)]
+#[error("the input does not fit the type")]
+pub(super) struct Rejected;
+
+impl serde::de::Error for Rejected {
+    fn custom<T: Display>(_: T) -> Self {
+        Self
+    }
+}
+
+pub(super) const NIL: u8 = Marker::Null.to_u8();
+
+/// A scalar, or the header of a collection.
+#[derive(Clone, Copy)]
+pub(super) enum Item<'de> {
+    Nil,
+    Bool(bool),
+    Unsigned(u64),
+    Signed(i64),
+    F32(f32),
+    F64(f64),
+    Text(&'de [u8]),
+    Binary(&'de [u8]),
+    Array(usize),
+    Map(usize),
+}
+
+pub(super) struct Reader<'de> {
+    pub rest: &'de [u8],
+    /// Every element takes a byte, so all collections together cannot have more elements than the
+    /// input has bytes. Holding headers to that keeps what they make us reserve linear.
+    elements_left: usize,
+}
+
+impl<'de> Reader<'de> {
+    pub fn new(bytes: &'de [u8]) -> Self {
+        Self {
+            rest: bytes,
+            elements_left: bytes.len(),
+        }
+    }
+
+    #[inline]
+    pub fn item(&mut self) -> Result<Item<'de>, Rejected> {
+        let [marker] = self.fixed()?;
+        Ok(match Marker::from_u8(marker) {
+            Marker::Null => Item::Nil,
+            Marker::True => Item::Bool(true),
+            Marker::False => Item::Bool(false),
+            Marker::FixPos(n) => Item::Unsigned(n.into()),
+            Marker::U8 => Item::Unsigned(u8::from_be_bytes(self.fixed()?).into()),
+            Marker::U16 => Item::Unsigned(u16::from_be_bytes(self.fixed()?).into()),
+            Marker::U32 => Item::Unsigned(u32::from_be_bytes(self.fixed()?).into()),
+            Marker::U64 => Item::Unsigned(u64::from_be_bytes(self.fixed()?)),
+            Marker::FixNeg(n) => Item::Signed(n.into()),
+            Marker::I8 => Item::Signed(i8::from_be_bytes(self.fixed()?).into()),
+            Marker::I16 => Item::Signed(i16::from_be_bytes(self.fixed()?).into()),
+            Marker::I32 => Item::Signed(i32::from_be_bytes(self.fixed()?).into()),
+            Marker::I64 => Item::Signed(i64::from_be_bytes(self.fixed()?)),
+            Marker::F32 => Item::F32(f32::from_be_bytes(self.fixed()?)),
+            Marker::F64 => Item::F64(f64::from_be_bytes(self.fixed()?)),
+            Marker::FixStr(len) => Item::Text(self.take(len.into())?),
+            Marker::Str8 => Item::Text(self.prefixed::<1>()?),
+            Marker::Str16 => Item::Text(self.prefixed::<2>()?),
+            Marker::Str32 => Item::Text(self.prefixed::<4>()?),
+            Marker::Bin8 => Item::Binary(self.prefixed::<1>()?),
+            Marker::Bin16 => Item::Binary(self.prefixed::<2>()?),
+            Marker::Bin32 => Item::Binary(self.prefixed::<4>()?),
+            Marker::FixArray(len) => Item::Array(self.claim(len.into())?),
+            Marker::Array16 => Item::Array(self.count::<2>()?),
+            Marker::Array32 => Item::Array(self.count::<4>()?),
+            Marker::FixMap(len) => Item::Map(self.claim(len.into())?),
+            Marker::Map16 => Item::Map(self.count::<2>()?),
+            Marker::Map32 => Item::Map(self.count::<4>()?),
+            _ => return Err(Rejected),
+        })
+    }
+
+    /// Consumes the next item if it is nil.
+    #[inline]
+    pub fn skip_nil(&mut self) -> bool {
+        let is_nil = self.rest.first() == Some(&NIL);
+        self.rest = &self.rest[usize::from(is_nil)..];
+        is_nil
+    }
+
+    /// Consumes the next item if it is this short text.
+    #[inline]
+    pub fn skip_name(&mut self, name: &str) -> bool {
+        if let [marker, rest @ ..] = self.rest
+            && name.len() < 32
+            && *marker == Marker::FixStr(name.len() as u8).to_u8()
+            && let Some(rest) = rest.strip_prefix(name.as_bytes())
+        {
+            self.rest = rest;
+            return true;
+        }
+        false
+    }
+
+    #[inline]
+    fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Rejected> {
+        let (bytes, rest) = self.rest.split_first_chunk().ok_or(Rejected)?;
+        self.rest = rest;
+        Ok(*bytes)
+    }
+
+    #[inline]
+    fn take(&mut self, len: usize) -> Result<&'de [u8], Rejected> {
+        self.rest.split_off(..len).ok_or(Rejected)
+    }
+
+    fn length<const N: usize>(&mut self) -> Result<usize, Rejected> {
+        let bytes = self.fixed::<N>()?.into_iter();
+        Ok(bytes.fold(0, |len, byte| len << 8 | usize::from(byte)))
+    }
+
+    fn prefixed<const N: usize>(&mut self) -> Result<&'de [u8], Rejected> {
+        self.length::<N>().and_then(|len| self.take(len))
+    }
+
+    fn count<const N: usize>(&mut self) -> Result<usize, Rejected> {
+        self.length::<N>().and_then(|len| self.claim(len))
+    }
+
+    #[inline]
+    fn claim(&mut self, elements: usize) -> Result<usize, Rejected> {
+        self.elements_left = self.elements_left.checked_sub(elements).ok_or(Rejected)?;
+        Ok(elements)
+    }
+}
