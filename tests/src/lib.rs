@@ -19,10 +19,12 @@
 pub mod host;
 mod proxy;
 mod redis;
+mod skip;
 mod sql;
 mod wait;
 
-pub use self::redis::{Redis, RedisBuilder};
+pub use self::redis::{Certificates, Cluster, Migration, Redis, RedisBuilder, Release, Sentinel};
 pub use proxy::Proxy;
-pub use sql::{MySql, Postgres};
+pub use skip::skip;
+pub use sql::{MySql, Postgres, PostgresReplica};
 pub use wait::{PATIENCE, eventually, eventually_some, eventually_within};

@@ -6,6 +6,7 @@ mod program;
 mod scratch;
 mod server;
 
+pub(crate) use port::CLUSTER_BUS_OFFSET;
 pub use port::Port;
 pub use process::Process;
 pub(crate) use program::require_program;

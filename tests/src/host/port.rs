@@ -8,7 +8,7 @@ use tokio::net::TcpSocket;
 /// With their cluster bus ports, these lie below the range that kernels give to outgoing
 /// connections.
 const CANDIDATES: Range<u16> = 12_000..22_000;
-const CLUSTER_BUS_OFFSET: u16 = 10_000;
+pub(crate) const CLUSTER_BUS_OFFSET: u16 = 10_000;
 
 /// A TCP port on 127.0.0.1, reserved against every other test process until it is dropped.
 ///

@@ -1,5 +1,16 @@
 //! Redis and Valkey servers, alone and in their topologies.
 
+mod builder;
+mod certificates;
+mod cluster;
+mod release;
+mod replication;
+mod sentinel;
 mod server;
 
-pub use server::{Redis, RedisBuilder};
+pub use builder::RedisBuilder;
+pub use certificates::Certificates;
+pub use cluster::{Cluster, Migration};
+pub use release::Release;
+pub use sentinel::Sentinel;
+pub use server::Redis;

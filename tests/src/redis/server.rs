@@ -1,58 +1,20 @@
 //! One Redis server.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use nix::sys::signal::Signal;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, InfoDict, RedisResult};
 
+use super::RedisBuilder;
 use crate::PATIENCE;
-use crate::host::{Process, Server, require_program};
-
-/// The settings of a [`Redis`] that has not started yet.
-#[derive(Clone, Debug, Default)]
-pub struct RedisBuilder {
-    program: Option<PathBuf>,
-    arguments: Vec<String>,
-    password: Option<String>,
-}
-
-impl RedisBuilder {
-    /// Adds to the server's command line: `["--maxmemory", "2mb"]`.
-    pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.arguments.extend(arguments.into_iter().map(Into::into));
-        self
-    }
-
-    /// Runs this program instead of the system's `redis-server`.
-    pub fn program(mut self, program: impl Into<PathBuf>) -> Self {
-        self.program = Some(program.into());
-        self
-    }
-
-    /// Requires a password, of letters and digits, of the default user. URLs include it.
-    pub fn password(mut self, password: &str) -> Self {
-        self.password = Some(password.to_owned());
-        self.args(["--requirepass", password, "--masterauth", password])
-    }
-
-    /// Starts the server and waits until it answers.
-    pub async fn start(self) -> Redis {
-        let redis = Redis {
-            server: Server::new(Signal::SIGKILL),
-            settings: self,
-        };
-        redis.restart().await;
-        redis
-    }
-}
+use crate::host::{Process, Server};
 
 /// A private Redis server. It writes a snapshot only when told to.
 #[derive(Debug)]
 pub struct Redis {
     server: Server,
-    settings: RedisBuilder,
+    pub(super) settings: RedisBuilder,
 }
 
 impl Redis {
@@ -81,7 +43,12 @@ impl Redis {
 
     /// `redis://127.0.0.1:port`.
     pub fn url(&self) -> String {
-        format!("redis://{}127.0.0.1:{}", self.credentials(), self.port())
+        self.settings.url("", [self])
+    }
+
+    /// `127.0.0.1:port`.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port())
     }
 
     /// The Unix socket on which it also listens.
@@ -127,7 +94,7 @@ impl Redis {
 
     /// One field of `INFO`, if the server answers and has it.
     pub async fn info<T: FromRedisValue>(&self, field: &str) -> Option<T> {
-        self.try_query::<InfoDict>(&["INFO", "everything"])
+        self.try_query::<InfoDict>(&["INFO", "all"])
             .await
             .ok()?
             .get(field)
@@ -168,7 +135,8 @@ impl Redis {
     /// Kills the server if it is running, and starts it with the data of its last snapshot.
     pub async fn restart_from_snapshot(&self) {
         let answers = || async { self.try_query::<String>(&["PING"]).await.is_ok() };
-        self.server.run(self.command(), answers).await;
+        let command = self.settings.command(self.port(), &self.socket_path());
+        self.server.run(command, answers).await;
     }
 
     /// What the server has logged.
@@ -176,30 +144,14 @@ impl Redis {
         self.server.log()
     }
 
-    fn command(&self) -> Command {
-        let program = self.settings.program.clone();
-        let mut command = Command::new(program.unwrap_or_else(|| require_program("redis-server")));
-        command
-            .args(["--bind", "127.0.0.1", "--port", &self.port().to_string()])
-            .args([
-                "--save",
-                "",
-                "--repl-diskless-sync-delay",
-                "0",
-                "--unixsocket",
-            ])
-            .arg(self.socket_path())
-            .args(&self.settings.arguments);
-        command
+    pub(super) async fn launch(settings: RedisBuilder) -> Self {
+        let server = Server::new(Signal::SIGKILL);
+        let redis = Self { server, settings };
+        redis.restart().await;
+        redis
     }
 
-    fn credentials(&self) -> String {
-        let password = self.settings.password.as_ref();
-        password
-            .map(|password| format!(":{password}@"))
-            .unwrap_or_default()
-    }
-
+    /// Over the Unix socket, which works whatever the port requires.
     async fn try_connection(&self) -> RedisResult<MultiplexedConnection> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(PATIENCE))

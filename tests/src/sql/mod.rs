@@ -2,12 +2,14 @@
 
 mod mysql;
 mod postgres;
+mod postgres_replica;
 mod template;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use mysql::MySql;
 pub use postgres::Postgres;
+pub use postgres_replica::PostgresReplica;
 
 fn unused_database_name() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(1);

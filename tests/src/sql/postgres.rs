@@ -145,7 +145,7 @@ impl Postgres {
         self.server.log()
     }
 
-    fn without_data(settings: Vec<String>) -> Self {
+    pub(super) fn without_data(settings: Vec<String>) -> Self {
         // On QUIT Postgres ends its children and frees its shared memory; on KILL it cannot.
         let server = Server::new(Signal::SIGQUIT);
         if let Some(user) = stand_in_for_root() {
@@ -159,7 +159,7 @@ impl Postgres {
         self.server.directory().join("data")
     }
 
-    fn tool(&self, name: &str) -> Command {
+    pub(super) fn tool(&self, name: &str) -> Command {
         let mut command = Command::new(Self::program(name));
         command
             .current_dir(self.server.directory())

@@ -1,5 +1,7 @@
 //! The harness's servers and faults do what other tests take them to do.
 
+mod topologies;
+
 use std::time::{Duration, Instant};
 
 use cachekit_tests::{MySql, Postgres, Proxy, Redis, eventually};
