@@ -1,0 +1,143 @@
+//! The backend that a cache is built on.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cachekit::backend::{
+    Action, Backend, BackendError, BackendFuture, Reading, Reply, Step, Watcher,
+};
+
+use crate::builder::Shared;
+use crate::lane::Entrance;
+use crate::requests::{Request, RollCall};
+use crate::session::{Session, Sessions};
+use crate::{OpenError, RedisBackendBuilder, ServerReport, report};
+
+/// Keeps a cache's entries in Redis 6.2 or later, or in Valkey.
+///
+/// Clones share their connections, so several caches can use one backend. The connections close
+/// when the last clone is dropped.
+#[derive(Clone)]
+pub struct RedisBackend {
+    shared: Arc<Shared>,
+    sessions: Arc<Sessions>,
+}
+
+impl RedisBackend {
+    /// A backend for the servers at `url`. It connects on first use and needs no runtime until
+    /// then, so a service starts while Redis is down.
+    ///
+    /// | Servers | URL |
+    /// |---|---|
+    /// | One | `redis://[user:password@]host[:port][/db]` |
+    /// | One, on a socket | `unix:///path[?db=0&user=name&pass=password]` |
+    /// | Sentinel | `redis+sentinel://[user:password@]host[:port],…/service[/db]` |
+    /// | Cluster | `redis+cluster://[user:password@]host[:port],…` |
+    ///
+    /// Write `rediss` in place of `redis` for TLS.
+    ///
+    /// ```
+    /// use cachekit_redis::RedisBackend;
+    ///
+    /// assert!(RedisBackend::open("redis+sentinel://10.0.0.1,10.0.0.2/main").is_ok());
+    /// assert!(RedisBackend::open("localhost:6379").is_err());
+    /// ```
+    pub fn open(url: impl AsRef<str>) -> Result<Self, OpenError> {
+        Self::builder(url).build()
+    }
+
+    /// Like [`open`](Self::open), with settings that a URL cannot carry.
+    pub fn builder(url: impl AsRef<str>) -> RedisBackendBuilder {
+        RedisBackendBuilder::new(url.as_ref())
+    }
+
+    pub(crate) fn new(shared: Shared) -> Self {
+        Self {
+            shared: Arc::new(shared),
+            sessions: Arc::default(),
+        }
+    }
+
+    /// Describes each server that holds entries, over connections of its own. It changes nothing,
+    /// and works where `CONFIG` is forbidden.
+    ///
+    /// ```no_run
+    /// # async fn check(backend: cachekit_redis::RedisBackend) -> Result<(), Box<dyn std::error::Error>> {
+    /// for server in backend.servers().await? {
+    ///     for concern in &server.concerns {
+    ///         println!("{}: {concern}", server.address);
+    ///     }
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn servers(&self) -> Result<Vec<ServerReport>, BackendError> {
+        report::survey(&self.shared).await
+    }
+
+    async fn call<R: Request>(
+        &self,
+        lane: fn(&Session) -> &Entrance<R>,
+        requests: Vec<R>,
+    ) -> Result<Vec<R::Answer>, BackendError> {
+        if requests.is_empty() {
+            return Ok(Vec::new());
+        }
+        let enter = |session: &Session| lane(session).call(requests);
+        self.sessions.with_current(&self.shared, enter)?.await
+    }
+}
+
+impl Backend for RedisBackend {
+    fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
+        Box::pin(self.call(|session| &session.reads, keys))
+    }
+
+    fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {
+        Box::pin(self.call(|session| &session.steps, steps))
+    }
+
+    fn ping(&self, key: Bytes) -> BackendFuture<'_, ()> {
+        // A fence and its release write and delete, even on a full server, and leave nothing.
+        let writer = fastrand::u64(..);
+        let trial = [
+            Action::Fence {
+                writer,
+                term: Duration::from_secs(1),
+                floor: None,
+            },
+            Action::Evict {
+                writer: Some(writer),
+                floor: None,
+                write_through: None,
+            },
+        ];
+        let steps = trial.map(|action| Step {
+            key: key.clone(),
+            action,
+        });
+        Box::pin(async move {
+            let (applied, read, present) = tokio::join!(
+                self.apply(steps.into()),
+                self.read(vec![key]),
+                self.call(|session| &session.roll_calls, vec![RollCall]),
+            );
+            applied.and(read).and(present).map(drop)
+        })
+    }
+
+    fn watch(&self, watcher: Arc<dyn Watcher>) {
+        self.shared.tracking.add_watcher(watcher);
+    }
+}
+
+impl fmt::Debug for RedisBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisBackend")
+            .field("topology", &self.shared.topology)
+            .field("tls", &self.shared.tls.is_some())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,177 @@
+//! What each server is, and which of its settings weaken the cache's promise.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use cachekit::backend::{BackendError, BackendErrorKind};
+use futures_util::future::{join_all, select_ok};
+use redis::{FromRedisValue, Value, pipe};
+
+use crate::builder::Shared;
+use crate::info::Info;
+use crate::url::{Address, Topology};
+use crate::wire::Wire;
+
+/// One server, as [`RedisBackend::servers`](crate::RedisBackend::servers) found it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ServerReport {
+    /// Its host and port, or its socket's path.
+    pub address: String,
+    /// `Redis` or `Valkey`.
+    pub product: &'static str,
+    /// That product's version, such as `7.2.4`.
+    pub version: String,
+    /// Whether it is a primary. A cache cannot use a replica.
+    pub is_primary: bool,
+    /// How many replicas follow it.
+    pub replicas: u64,
+    /// The bytes that it uses.
+    pub used_memory: u64,
+    /// The bytes that it may use, if there is a limit.
+    pub max_memory: Option<u64>,
+    /// Its `maxmemory-policy`.
+    pub eviction_policy: String,
+    /// Whether it keeps snapshots or an append-only file. `None` if it has no append-only file and
+    /// forbids `CONFIG`, which alone tells of snapshots.
+    pub persists: Option<bool>,
+    /// What an operator should know, the gravest first.
+    pub concerns: Vec<Concern>,
+}
+
+/// Something about a server that stops a cache or weakens its promise. `Display` explains it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Concern {
+    /// It is older than Redis 6.2.
+    TooOld,
+    /// It is a replica.
+    Replica,
+    /// `keep_warm` is on, and a restart or a failover can bring evicted entries back.
+    GoesBackInTime,
+    /// When full it drops keys, and a writer's fence may be among them.
+    MayEvictFences,
+    /// It is full and drops no keys.
+    Full,
+    /// It has no memory limit.
+    NoMemoryLimit,
+}
+
+impl Concern {
+    /// Whether the cache cannot work on this server at all.
+    pub fn is_fatal(self) -> bool {
+        matches!(self, Self::TooOld | Self::Replica)
+    }
+}
+
+impl fmt::Display for Concern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TooOld => "it is older than Redis 6.2: upgrade it",
+            Self::Replica => "it is a replica: point the URL at the primary, or use Sentinel",
+            Self::GoesBackInTime => {
+                "with keep_warm, a restart from disk or a failover can bring back evicted entries"
+            }
+            Self::MayEvictFences => {
+                "when full it may drop a writer's fence, and a writer that then dies leaves a \
+                 stale entry: leave it headroom, set maxmemory-policy to noeviction, or make \
+                 evictions durable"
+            }
+            Self::Full => "it is full: evictions land, but nothing new is cached",
+            Self::NoMemoryLimit => "it has no maxmemory, so only TTLs limit its size",
+        })
+    }
+}
+
+pub(crate) async fn survey(shared: &Arc<Shared>) -> Result<Vec<ServerReport>, BackendError> {
+    let addresses = match &shared.topology {
+        Topology::Standalone(address) => vec![address.clone()],
+        Topology::Sentinel(sentinels) => vec![sentinels.find_primary(shared).await?.address],
+        Topology::Cluster(seeds) => {
+            let answers = seeds.iter().map(|seed| Box::pin(primaries(shared, seed)));
+            select_ok(answers).await?.0
+        }
+    };
+    let reports = addresses.iter().map(|address| report(shared, address));
+    join_all(reports).await.into_iter().collect()
+}
+
+async fn primaries(shared: &Arc<Shared>, seed: &Address) -> Result<Vec<Address>, BackendError> {
+    let mut wire = Wire::to_server(shared, seed).await?;
+    let (ranges,): (Vec<Vec<Value>>,) = wire.ask(pipe().cmd("CLUSTER").arg("SLOTS")).await?;
+    let mut primaries = Vec::new();
+    for primary in ranges.iter().filter_map(|range| owner(range, seed)) {
+        if !primaries.contains(&primary) {
+            primaries.push(primary);
+        }
+    }
+    if primaries.is_empty() {
+        let message = format!("{seed} knows of no node that serves a slot");
+        return Err(BackendError::new(BackendErrorKind::Unreachable, message));
+    }
+    Ok(primaries)
+}
+
+/// A range is its first slot, its last, its primary and its replicas.
+fn owner(range: &[Value], seed: &Address) -> Option<Address> {
+    let [host, port, ..] = range.get(2)?.as_sequence()? else {
+        return None;
+    };
+    let port = u16::from_redis_value_ref(port).ok()?;
+    // A node that does not know its own address leaves it out.
+    let host = String::from_redis_value_ref(host).ok();
+    let host = match (host.filter(|host| !host.is_empty()), seed) {
+        (Some(host), _) => host,
+        (None, Address::Tcp { host, .. }) => host.clone(),
+        (None, Address::Unix(_)) => return None,
+    };
+    Some(Address::Tcp { host, port })
+}
+
+async fn report(shared: &Arc<Shared>, address: &Address) -> Result<ServerReport, BackendError> {
+    let mut wire = Wire::to_server(shared, address).await?;
+    let (info,): (Info,) = wire.ask(pipe().cmd("INFO")).await?;
+    let config: Result<(HashMap<String, String>,), _> =
+        wire.ask(pipe().cmd("CONFIG").arg("GET").arg("save")).await;
+    let snapshots = config.ok().and_then(|(all,)| Some(!all.get("save")?.is_empty()));
+
+    let text = |field| info.get(field).unwrap_or_default().to_owned();
+    let number = |field| text(field).parse().unwrap_or(0_u64);
+    let (product, version) = match info.get("valkey_version") {
+        Some(version) => ("Valkey", version.to_owned()),
+        None => ("Redis", text("redis_version")),
+    };
+    let mut report = ServerReport {
+        address: address.to_string(),
+        product,
+        version,
+        is_primary: !info.is_replica(),
+        replicas: number("connected_slaves"),
+        used_memory: number("used_memory"),
+        max_memory: Some(number("maxmemory")).filter(|limit| *limit != 0),
+        eviction_policy: text("maxmemory_policy"),
+        persists: (number("aof_enabled") == 1).then_some(true).or(snapshots),
+        concerns: Vec::new(),
+    };
+    report.concerns = concerns(&report, shared.keep_warm);
+    Ok(report)
+}
+
+fn concerns(server: &ServerReport, keep_warm: bool) -> Vec<Concern> {
+    let version = server.version.split('.').map_while(|n| n.parse::<u32>().ok());
+    let has_copies = server.replicas > 0 || server.persists != Some(false);
+    let is_limited = server.max_memory.is_some();
+    let is_full = server.max_memory.is_some_and(|max| server.used_memory >= max);
+    let evicts = server.eviction_policy != "noeviction";
+    let findings = [
+        (Concern::TooOld, version.lt([6, 2])),
+        (Concern::Replica, !server.is_primary),
+        (Concern::GoesBackInTime, keep_warm && has_copies),
+        (Concern::MayEvictFences, is_limited && evicts),
+        (Concern::Full, is_full && !evicts),
+        (Concern::NoMemoryLimit, !is_limited),
+    ];
+    let found = findings.into_iter().filter(|(_, applies)| *applies);
+    found.map(|(concern, _)| concern).collect()
+}

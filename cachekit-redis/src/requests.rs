@@ -1,0 +1,102 @@
+//! The kinds of request, and how several callers' requests of one kind become one.
+
+use bytes::Bytes;
+use cachekit::backend::{Reading, Reply, Step};
+use foldhash::{HashMap, HashMapExt};
+
+use crate::error::Failure;
+use crate::script;
+use crate::server::Server;
+
+pub(crate) trait Request: Send + Sync + Sized + 'static {
+    type Answer: Send + 'static;
+
+    /// A batch takes no more callers once it has this many requests.
+    const BATCH_LEN: usize;
+
+    /// The bytes of value that it sends.
+    fn size(&self) -> usize {
+        0
+    }
+
+    /// The bytes of value that it brought back.
+    fn answer_size(_: &Self::Answer) -> usize {
+        0
+    }
+
+    /// Returns one answer for each request of `batch`.
+    fn send(
+        server: &Server,
+        batch: Vec<&Self>,
+    ) -> impl Future<Output = Result<Vec<Self::Answer>, Failure>> + Send;
+}
+
+/// A key to read.
+impl Request for Bytes {
+    type Answer = Reading;
+
+    const BATCH_LEN: usize = 256;
+
+    fn answer_size(reading: &Reading) -> usize {
+        reading.bytes.as_ref().map_or(0, Bytes::len)
+    }
+
+    async fn send(server: &Server, batch: Vec<&Self>) -> Result<Vec<Reading>, Failure> {
+        let mut distinct = Vec::with_capacity(batch.len());
+        let mut place_of_key = HashMap::with_capacity(batch.len());
+        let places = batch.iter().map(|key| {
+            *place_of_key.entry(&key[..]).or_insert_with(|| {
+                distinct.push(&key[..]);
+                distinct.len() - 1
+            })
+        });
+        let places: Vec<usize> = places.collect();
+        let mut readings = server.read(&distinct).await?;
+        if distinct.len() == batch.len() {
+            return Ok(readings);
+        }
+        // The last to want a value takes it: the first clone of any `Bytes` allocates.
+        let mut wanted = vec![0_usize; distinct.len()];
+        for &place in &places {
+            wanted[place] += 1;
+        }
+        let shared_out = places.iter().map(|&place| {
+            wanted[place] -= 1;
+            let reading = &mut readings[place];
+            let bytes = match wanted[place] {
+                0 => reading.bytes.take(),
+                _ => reading.bytes.clone(),
+            };
+            Reading { bytes, ..*reading }
+        });
+        Ok(shared_out.collect())
+    }
+}
+
+impl Request for Step {
+    type Answer = Reply;
+
+    const BATCH_LEN: usize = 128;
+
+    fn size(&self) -> usize {
+        script::payload_len(self)
+    }
+
+    async fn send(server: &Server, batch: Vec<&Self>) -> Result<Vec<Reply>, Failure> {
+        server.apply(&batch).await
+    }
+}
+
+/// Asks whether every primary answers.
+pub(crate) struct RollCall;
+
+impl Request for RollCall {
+    type Answer = ();
+
+    const BATCH_LEN: usize = 256;
+
+    async fn send(server: &Server, batch: Vec<&Self>) -> Result<Vec<()>, Failure> {
+        server.call_the_roll().await?;
+        Ok(vec![(); batch.len()])
+    }
+}

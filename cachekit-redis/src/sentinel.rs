@@ -1,0 +1,107 @@
+//! Finds the primary through Sentinel, and notices when another takes its place.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cachekit::backend::{BackendError, BackendErrorKind};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::pipe;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::builder::Shared;
+use crate::link::HEARTBEAT;
+use crate::url::{Address, Sentinels};
+use crate::wire::Wire;
+
+/// How long the other sentinels have to contradict the first that answers.
+const STRAGGLERS: Duration = Duration::from_millis(100);
+const REDIAL_PAUSE: Duration = Duration::from_secs(1);
+
+/// What one sentinel says.
+pub(crate) struct Primary {
+    pub address: Address,
+    /// Rises with each failover.
+    epoch: u64,
+}
+
+impl Sentinels {
+    /// Believes the sentinel that has seen the latest failover.
+    pub async fn find_primary(&self, shared: &Arc<Shared>) -> Result<Primary, BackendError> {
+        let ask = |address| async move { self.ask(&mut self.dial(shared, address).await?).await };
+        let mut answers: FuturesUnordered<_> = self.addresses.iter().map(ask).collect();
+        let mut failures = Vec::new();
+        let mut newest = loop {
+            match answers.next().await {
+                Some(Ok(primary)) => break primary,
+                Some(Err(error)) => failures.push(error),
+                None => return Err(self.none_answered(&failures)),
+            }
+        };
+        let deadline = Instant::now() + STRAGGLERS;
+        while let Ok(Some(answer)) = timeout_at(deadline, answers.next()).await {
+            if let Some(newer) = answer.ok().filter(|other| other.epoch > newest.epoch) {
+                newest = newer;
+            }
+        }
+        Ok(newest)
+    }
+
+    /// Completes once any sentinel says that `primary` has been replaced. The old primary may
+    /// go on answering, and calling itself one, for many seconds.
+    pub async fn replaced(&self, shared: &Arc<Shared>, primary: &Primary) -> BackendError {
+        let watch = |address| self.watch(shared, address, primary);
+        let mut watches: FuturesUnordered<_> = self.addresses.iter().map(watch).collect();
+        watches.next().await;
+        let message = format!("{} is no longer the primary", primary.address);
+        BackendError::new(BackendErrorKind::ReadOnly, message)
+    }
+
+    async fn watch(&self, shared: &Arc<Shared>, sentinel: &Address, primary: &Primary) {
+        // One that never agreed, and knows of no later failover, is merely behind.
+        let mut has_agreed = false;
+        loop {
+            if let Ok(mut wire) = self.dial(shared, sentinel).await {
+                while let Ok(answer) = self.ask(&mut wire).await {
+                    if answer.address == primary.address {
+                        has_agreed = true;
+                    } else if has_agreed || answer.epoch > primary.epoch {
+                        return;
+                    }
+                    sleep(HEARTBEAT).await;
+                }
+            }
+            sleep(REDIAL_PAUSE).await;
+        }
+    }
+
+    async fn dial(&self, shared: &Arc<Shared>, sentinel: &Address) -> Result<Wire, BackendError> {
+        Wire::open(shared, sentinel, self.credentials.as_ref(), 0).await
+    }
+
+    async fn ask(&self, sentinel: &mut Wire) -> Result<Primary, BackendError> {
+        let mut request = pipe();
+        // MASTER has an address too, but shows the old one until every replica has moved.
+        for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
+            request.cmd("SENTINEL").arg(question).arg(&self.service);
+        }
+        let (state, (host, port)): (HashMap<String, String>, _) = sentinel.ask(&request).await?;
+        let epoch = state.get("config-epoch").and_then(|text| text.parse().ok());
+        Ok(Primary {
+            address: Address::Tcp { host, port },
+            epoch: epoch.unwrap_or(0),
+        })
+    }
+
+    fn none_answered(&self, failures: &[BackendError]) -> BackendError {
+        let mut kinds = failures.iter().map(BackendError::kind);
+        let telling = kinds.find(|kind| *kind != BackendErrorKind::Unreachable);
+        let causes: Vec<_> = failures.iter().map(BackendError::to_string).collect();
+        let (service, causes) = (&self.service, causes.join("; "));
+        BackendError::new(
+            telling.unwrap_or(BackendErrorKind::Unreachable),
+            format_args!("no sentinel named the primary of {service:?}: {causes}"),
+        )
+    }
+}

@@ -1,0 +1,121 @@
+//! Whatever the URL leads to, once connected: one primary, or a cluster of them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cachekit::backend::{BackendError, Reading, Reply, Step};
+use futures_util::FutureExt;
+use redis::{Cmd, RedisResult, Value};
+
+use crate::builder::Shared;
+use crate::cluster::Cluster;
+use crate::error::{Failure, unexpected_reply};
+use crate::link::{Link, Supervisor};
+use crate::script;
+use crate::url::{Address, Topology};
+
+pub(crate) enum Server {
+    Single(Arc<Link>),
+    Cluster(Cluster),
+}
+
+impl Server {
+    /// `known_nodes` are from an earlier connection, if there was one.
+    pub async fn connect(
+        shared: &Arc<Shared>,
+        known_nodes: &[Address],
+    ) -> Result<(Self, Supervisor), BackendError> {
+        match &shared.topology {
+            Topology::Standalone(address) => {
+                let (link, supervisor) = Link::open(shared, address).await?;
+                Ok((Self::Single(link), supervisor))
+            }
+            Topology::Sentinel(sentinels) => {
+                let primary = sentinels.find_primary(shared).await?;
+                let (link, supervisor) = Link::open(shared, &primary.address).await?;
+                let (sentinels, shared) = (sentinels.clone(), Arc::clone(shared));
+                let supervisor = async move {
+                    tokio::select! {
+                        biased;
+                        cause = supervisor => cause,
+                        cause = sentinels.replaced(&shared, &primary) => cause,
+                    }
+                };
+                Ok((Self::Single(link), supervisor.boxed()))
+            }
+            Topology::Cluster(seeds) => {
+                // Only as a last resort: an old address may belong to another cluster by now.
+                let cluster = match Cluster::connect(shared, seeds).await {
+                    Err(error) if !known_nodes.is_empty() => {
+                        Cluster::connect(shared, known_nodes).await.or(Err(error))?
+                    }
+                    outcome => outcome?,
+                };
+                Ok((Self::Cluster(cluster), std::future::pending().boxed()))
+            }
+        }
+    }
+
+    pub fn known_nodes(&self) -> Vec<Address> {
+        match self {
+            Self::Single(_) => Vec::new(),
+            Self::Cluster(cluster) => cluster.nodes(),
+        }
+    }
+
+    /// Returns one reading for each key.
+    pub async fn read(&self, keys: &[&[u8]]) -> Result<Vec<Reading>, Failure> {
+        match self {
+            Self::Single(link) => {
+                let readings = read_all(link, keys).await;
+                readings.map_err(|error| Failure::new(&link.address, &error))
+            }
+            Self::Cluster(cluster) => Box::pin(cluster.read(keys)).await,
+        }
+    }
+
+    /// Returns one reply for each step.
+    pub async fn apply(&self, steps: &[&Step]) -> Result<Vec<Reply>, Failure> {
+        match self {
+            Self::Single(link) => {
+                let send = |request| async move { link.send(&request, false).await };
+                let replies = script::apply(steps, send).await;
+                replies.map_err(|error| Failure::new(&link.address, &error))
+            }
+            Self::Cluster(cluster) => Box::pin(cluster.apply(steps)).await,
+        }
+    }
+
+    /// Checks the servers that a trial of one key does not reach.
+    pub async fn call_the_roll(&self) -> Result<(), Failure> {
+        match self {
+            Self::Single(_) => Ok(()),
+            Self::Cluster(cluster) => cluster.call_the_roll().await,
+        }
+    }
+}
+
+/// `MGET` even for one key: unlike `GET`, it finds nothing at a key of another type.
+async fn read_all(link: &Link, keys: &[&[u8]]) -> RedisResult<Vec<Reading>> {
+    let size: usize = keys.iter().map(|key| key.len()).sum();
+    let mut request = Cmd::with_capacity(1 + keys.len(), 4 + size);
+    request.arg("MGET");
+    for key in keys {
+        request.arg(*key);
+    }
+    let found = match link.read(&request, false).await? {
+        Value::Array(found) if found.len() == keys.len() => found,
+        Value::ServerError(refusal) => return Err(refusal.into()),
+        _ => return Err(unexpected_reply()),
+    };
+    let (era, now) = (link.era(), link.now());
+    let readings = found.into_iter().map(bytes_of);
+    Ok(readings.map(|bytes| Reading { bytes, era, now }).collect())
+}
+
+pub(crate) fn bytes_of(found: Value) -> Option<Bytes> {
+    match found {
+        Value::BulkString(bytes) => Some(bytes.into()),
+        _ => None,
+    }
+}

@@ -1,0 +1,90 @@
+//! TLS, on rustls with its own crypto provider, so that the application need not install one.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::OpenError;
+
+/// The builder's TLS settings, with certificates and keys in PEM.
+#[derive(Default, PartialEq)]
+pub(crate) struct TlsOptions {
+    pub roots: Option<Vec<u8>>,
+    pub client_chain_and_key: Option<(Vec<u8>, Vec<u8>)>,
+    pub server_name: Option<String>,
+}
+
+pub(crate) struct Tls {
+    connector: TlsConnector,
+    server_name: Option<ServerName<'static>>,
+}
+
+impl Tls {
+    pub fn new(options: TlsOptions) -> Result<Self, OpenError> {
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(about("the protocol versions"))?
+            .with_root_certificates(roots(options.roots.as_deref())?);
+        let config = match options.client_chain_and_key {
+            None => config.with_no_client_auth(),
+            Some((chain, key)) => {
+                let chain = certificates(&chain, "the client certificate")?;
+                // The parser's own error may quote the key.
+                let key = PrivateKeyDer::from_pem_slice(&key)
+                    .map_err(|_| about("the client key")("no private key in PEM form"))?;
+                let config = config.with_client_auth_cert(chain, key);
+                config.map_err(about("the client certificate and key"))?
+            }
+        };
+        let server_name = options.server_name.map(ServerName::try_from).transpose();
+        Ok(Self {
+            connector: Arc::new(config).into(),
+            server_name: server_name.map_err(about("the server name"))?,
+        })
+    }
+
+    pub async fn secure(&self, host: &str, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let name = match &self.server_name {
+            Some(name) => name.clone(),
+            None => host.to_owned().try_into().map_err(io::Error::other)?,
+        };
+        let secured = self.connector.connect(name, stream).await;
+        secured.map_err(|error| io::Error::other(format!("TLS handshake failed: {error}")))
+    }
+}
+
+fn roots(pem: Option<&[u8]>) -> Result<RootCertStore, OpenError> {
+    const PART: &str = "the root certificates";
+    let mut roots = RootCertStore::empty();
+    if let Some(pem) = pem {
+        for certificate in certificates(pem, PART)? {
+            roots.add(certificate).map_err(about(PART))?;
+        }
+    } else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if roots.is_empty() {
+            let advice = "the system has none; install some or call `root_certificates`";
+            return Err(about(PART)(advice));
+        }
+    }
+    Ok(roots)
+}
+
+fn certificates(pem: &[u8], part: &str) -> Result<Vec<CertificateDer<'static>>, OpenError> {
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(about(part)("no certificate in PEM form")),
+    }
+}
+
+fn about<E: Display>(part: &str) -> impl Fn(E) -> OpenError {
+    move |error| OpenError::Tls(format!("{part}: {error}"))
+}

@@ -1,0 +1,171 @@
+//! Dials one server and logs in.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cachekit::backend::{BackendError, BackendErrorKind};
+use futures_util::future::{BoxFuture, select_ok};
+use futures_util::{FutureExt, TryFutureExt};
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, FromRedisValue, Pipeline, ProtocolVersion, PushInfo,
+    RedisConnectionInfo, RedisResult,
+};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::net::{TcpStream, lookup_host};
+
+use crate::Credentials;
+use crate::builder::Shared;
+use crate::error::{explain, within};
+use crate::url::Address;
+
+const KEEPALIVE: Duration = Duration::from_secs(15);
+/// How long one of a host's IP addresses has before the next is tried as well.
+const HEAD_START: Duration = Duration::from_millis(100);
+/// The redis crate's own buffer takes several system calls to read one batch.
+const READ_BUFFER: usize = 64 * 1024;
+
+/// A connection, and the future that moves its bytes.
+pub(crate) struct Wire {
+    pub address: Address,
+    pub connection: MultiplexedConnection,
+    /// Nothing is sent or received unless this is polled. It ends when the connection does.
+    pub driver: BoxFuture<'static, ()>,
+    timeout: Duration,
+}
+
+impl Wire {
+    /// Connects to a server that holds entries.
+    pub async fn to_server(shared: &Arc<Shared>, address: &Address) -> Result<Self, BackendError> {
+        let provider = "the provider of Redis credentials";
+        let login = within(shared.connection_timeout, provider, shared.login.current()).await?;
+        Self::open(shared, address, login.as_ref(), shared.database).await
+    }
+
+    pub async fn open(
+        shared: &Arc<Shared>,
+        address: &Address,
+        credentials: Option<&Credentials>,
+        database: u32,
+    ) -> Result<Self, BackendError> {
+        let mut info = RedisConnectionInfo::default()
+            .set_protocol(ProtocolVersion::RESP3)
+            .set_db(database.into())
+            .set_skip_set_lib_name();
+        if let Some(credentials) = credentials {
+            info = info
+                .set_username(&credentials.username)
+                .set_password(&credentials.password);
+        }
+        let listener = Arc::clone(shared);
+        let config = AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_pipeline_buffer_size(1024)
+            .set_push_sender(move |push: PushInfo| {
+                listener.tracking.deliver(&push);
+                Ok::<(), ()>(())
+            });
+        let timeout = shared.connection_timeout;
+        let connecting = connect(shared, address, &info, config);
+        let connecting = connecting.map_err(|error| explain(address, &error));
+        let (connection, driver) = within(timeout, address, connecting).await?;
+        Ok(Self {
+            address: address.clone(),
+            connection,
+            driver,
+            timeout,
+        })
+    }
+
+    /// One exchange, while nothing else polls the driver.
+    pub async fn ask<T: FromRedisValue>(&mut self, request: &Pipeline) -> Result<T, BackendError> {
+        let address = &self.address;
+        let exchange = async {
+            tokio::select! {
+                biased;
+                answer = query(&mut self.connection, address, request) => answer,
+                () = &mut self.driver => {
+                    self.driver = std::future::ready(()).boxed();
+                    Err(closed(address))
+                }
+            }
+        };
+        within(self.timeout, address, exchange).await
+    }
+}
+
+/// Sends `request`, and explains the first of its commands that fails.
+pub(crate) async fn query<T: FromRedisValue>(
+    connection: &mut MultiplexedConnection,
+    address: &Address,
+    request: &Pipeline,
+) -> Result<T, BackendError> {
+    request.query_async(connection).await.map_err(|error| {
+        let refusals = error.clone().into_server_errors();
+        let first = refusals.and_then(|all| Some(all.first()?.1.clone().into()));
+        explain(address, &first.unwrap_or(error))
+    })
+}
+
+pub(crate) fn closed(address: &Address) -> BackendError {
+    let message = format!("{address} closed the connection");
+    BackendError::new(BackendErrorKind::Unreachable, message)
+}
+
+type Connected = (MultiplexedConnection, BoxFuture<'static, ()>);
+
+async fn connect(
+    shared: &Shared,
+    address: &Address,
+    info: &RedisConnectionInfo,
+    config: AsyncConnectionConfig,
+) -> RedisResult<Connected> {
+    match address {
+        Address::Tcp { host, port } => {
+            let stream = dial(host, *port).await?;
+            match &shared.tls {
+                Some(tls) => log_in(tls.secure(host, stream).await?, info, config).await,
+                None => log_in(stream, info, config).await,
+            }
+        }
+        #[cfg(unix)]
+        Address::Unix(path) => {
+            log_in(tokio::net::UnixStream::connect(path).await?, info, config).await
+        }
+        #[cfg(not(unix))]
+        Address::Unix(_) => Err(io::Error::other("this system has no Unix sockets").into()),
+    }
+}
+
+/// Resolves `host` anew each time, since managed services fail over by changing its address.
+async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
+    let attempts = (0..).zip(lookup_host((host, port)).await?);
+    let attempts = attempts.map(|(place, ip)| {
+        Box::pin(async move {
+            if place > 0 {
+                tokio::time::sleep(HEAD_START * place).await;
+            }
+            TcpStream::connect(ip).await
+        })
+    });
+    let attempts: Vec<_> = attempts.collect();
+    if attempts.is_empty() {
+        return Err(io::Error::other("the host has no IP address"));
+    }
+    let (stream, _) = select_ok(attempts).await?;
+    stream.set_nodelay(true)?;
+    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+    Ok(stream)
+}
+
+async fn log_in(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    info: &RedisConnectionInfo,
+    config: AsyncConnectionConfig,
+) -> RedisResult<Connected> {
+    let stream = BufReader::with_capacity(READ_BUFFER, stream);
+    let (connection, driver) = MultiplexedConnection::new_with_config(info, stream, config).await?;
+    Ok((connection, driver.boxed()))
+}
