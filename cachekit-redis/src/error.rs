@@ -58,7 +58,10 @@ pub(crate) fn explain(server: impl Display, error: &RedisError) -> BackendError 
         (Kind::Authentication, "needs a password")
     } else if error.kind() == ErrorKind::AuthenticationFailed || mentions(error, &["WRONGPASS"]) {
         (Kind::Authentication, "refused the user name or password")
-    } else if mentions(error, &["NOPERM", "ACL failure", "user executing the script"]) {
+    } else if mentions(
+        error,
+        &["NOPERM", "ACL failure", "user executing the script"],
+    ) {
         (Kind::Permission, "denies this user an ACL permission")
     } else if mentions(error, &["READONLY", "NOREPLICAS", "MISCONF"]) {
         (Kind::ReadOnly, "is read-only")

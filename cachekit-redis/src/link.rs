@@ -155,7 +155,10 @@ impl Link {
             if self.is_in_cluster() && self.tracked.initialized() {
                 let (cluster,): (Info,) = self.ask(pipe().cmd("CLUSTER").arg("INFO")).await?;
                 let epoch = cluster.get("cluster_current_epoch").map(str::to_owned);
-                if layout.replace(epoch.clone()).is_some_and(|old| old != epoch) {
+                if layout
+                    .replace(epoch.clone())
+                    .is_some_and(|old| old != epoch)
+                {
                     self.shared.tracking.reset();
                 }
             }

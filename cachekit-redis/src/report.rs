@@ -134,7 +134,9 @@ async fn report(shared: &Arc<Shared>, address: &Address) -> Result<ServerReport,
     let (info,): (Info,) = wire.ask(pipe().cmd("INFO")).await?;
     let config: Result<(HashMap<String, String>,), _> =
         wire.ask(pipe().cmd("CONFIG").arg("GET").arg("save")).await;
-    let snapshots = config.ok().and_then(|(all,)| Some(!all.get("save")?.is_empty()));
+    let snapshots = config
+        .ok()
+        .and_then(|(all,)| Some(!all.get("save")?.is_empty()));
 
     let text = |field| info.get(field).unwrap_or_default().to_owned();
     let number = |field| text(field).parse().unwrap_or(0_u64);
@@ -159,10 +161,15 @@ async fn report(shared: &Arc<Shared>, address: &Address) -> Result<ServerReport,
 }
 
 fn concerns(server: &ServerReport, keep_warm: bool) -> Vec<Concern> {
-    let version = server.version.split('.').map_while(|n| n.parse::<u32>().ok());
+    let version = server
+        .version
+        .split('.')
+        .map_while(|n| n.parse::<u32>().ok());
     let has_copies = server.replicas > 0 || server.persists != Some(false);
     let is_limited = server.max_memory.is_some();
-    let is_full = server.max_memory.is_some_and(|max| server.used_memory >= max);
+    let is_full = server
+        .max_memory
+        .is_some_and(|max| server.used_memory >= max);
     let evicts = server.eviction_policy != "noeviction";
     let findings = [
         (Concern::TooOld, version.lt([6, 2])),

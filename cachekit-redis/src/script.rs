@@ -29,7 +29,9 @@ where
     let answer = match by_hash.and_then(Value::extract_error) {
         // EVAL also loads the script, on whichever server the keys lead to.
         Err(error) if error.kind() == ErrorKind::Server(redis::ServerErrorKind::NoScript) => {
-            send(command("EVAL", SOURCE, steps)).await?.extract_error()?
+            send(command("EVAL", SOURCE, steps))
+                .await?
+                .extract_error()?
         }
         answer => answer?,
     };

@@ -1,9 +1,10 @@
-//! TLS, on rustls with its own crypto provider, so that the application need not install one.
+//! TLS on rustls. The application need not install a crypto provider.
 
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -28,8 +29,7 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub fn new(options: TlsOptions) -> Result<Self, OpenError> {
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ClientConfig::builder_with_provider(provider)
+        let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(about("the protocol versions"))?
             .with_root_certificates(roots(options.roots.as_deref())?);
@@ -59,6 +59,16 @@ impl Tls {
         let secured = self.connector.connect(name, stream).await;
         secured.map_err(|error| io::Error::other(format!("TLS handshake failed: {error}")))
     }
+}
+
+/// The application's choice, if it has made one.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds anywhere"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    let installed = CryptoProvider::get_default().cloned();
+    installed.unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
 }
 
 fn roots(pem: Option<&[u8]>) -> Result<RootCertStore, OpenError> {

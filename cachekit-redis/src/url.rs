@@ -119,8 +119,10 @@ fn parse(text: &str) -> Parsed<Url> {
     // Accepted, so that one URL serves the redis crate too. The protocol is always RESP3.
     query.take("protocol");
     if !query.0.is_empty() {
-        return Err("its parameters may be db, user, pass and, with Sentinel, sentinel_user and \
-                    sentinel_pass, each once");
+        return Err(
+            "its parameters may be db, user, pass and, with Sentinel, sentinel_user and \
+                    sentinel_pass, each once",
+        );
     }
     Ok(Url {
         topology,

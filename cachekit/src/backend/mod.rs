@@ -6,6 +6,7 @@
 //! [`Cache`]: crate::Cache
 //! [`Cache::builder`]: crate::Cache::builder
 
+pub mod conformance;
 mod error;
 
 use std::pin::Pin;

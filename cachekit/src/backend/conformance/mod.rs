@@ -1,0 +1,78 @@
+//! Tests that hold a [`Backend`] to the entry protocol. Call them from your backend's own tests.
+//!
+//! ```no_run
+//! use cachekit::backend::{Backend, conformance};
+//!
+//! # async fn test(backend: impl Backend) {
+//! conformance::run(&backend).await;
+//! # }
+//! ```
+//!
+//! They run on a real clock, use short-lived keys that begin with `conformance:`, and may share
+//! a server with other tests. A failure is a panic that names the rule.
+
+mod calls;
+mod differential;
+mod fences;
+mod leases;
+mod subject;
+mod versions;
+mod watching;
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+pub use self::differential::compare_with_rules;
+use self::subject::Subject;
+pub use self::watching::run_watching;
+use super::Backend;
+
+/// One rule, and the test of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    name: &'static str,
+    test: for<'a> fn(Subject<'a>) -> BoxFuture<'a, ()>,
+}
+
+impl Case {
+    /// The rule, as a sentence.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Panics if `backend` breaks the rule.
+    pub async fn run(&self, backend: &dyn Backend) {
+        let test = AssertUnwindSafe((self.test)(Subject::new(backend)));
+        let outcome = test.catch_unwind().await;
+        assert!(outcome.is_ok(), "the backend breaks a rule: {}", self.name);
+    }
+}
+
+/// Lists a module's tests as its `CASES`.
+macro_rules! list_cases {
+    ($($test:ident,)*) => {
+        pub(super) const CASES: &[super::Case] = &[$(super::Case {
+            name: stringify!($test),
+            test: |subject| Box::pin($test(subject)),
+        }),*];
+    };
+}
+use list_cases;
+
+/// Every case, for running them one by one.
+pub fn cases() -> impl Iterator<Item = Case> {
+    let modules = [calls::CASES, leases::CASES, fences::CASES, versions::CASES];
+    modules.into_iter().flatten().copied()
+}
+
+/// Runs every one of the [`cases`], then [`compare_with_rules`] on a few seeds.
+pub async fn run(backend: &dyn Backend) {
+    for case in cases() {
+        case.run(backend).await;
+    }
+    for seed in 0..4 {
+        compare_with_rules(backend, seed, 500).await;
+    }
+}

@@ -1,0 +1,3 @@
+//! The Redis backend on real servers.
+
+mod conformance;
