@@ -4,12 +4,36 @@
 #[path = "private/mod.rs"]
 pub mod __private;
 pub mod backend;
+mod builder;
+mod cache;
+mod context;
+mod inspect;
 mod key;
+mod link;
 mod macros;
+mod namespace;
+mod near;
+mod observe;
 mod protocol;
+mod read;
+mod returned;
+mod task;
 mod value;
 mod version;
+mod work;
+mod write;
 
+pub use backend::memory::MemoryBackend;
+pub use builder::CacheBuilder;
+pub use cache::Cache;
+pub use context::{bypass, reload};
+pub use inspect::{EntryState, InspectedValue, Inspection};
 pub use key::{Key, KeyError, KeyTemplate};
+pub use near::NearCache;
+pub use observe::{Follower, Recording, Stats, TemplateStats};
+pub use read::{Entries, Entry, Many, Put};
+pub use returned::{Returned, ReturnedRows};
 pub use value::Value;
 pub use version::Version;
+pub use work::{Transactional, UnitOfWork};
+pub use write::{Eviction, Write};

@@ -8,6 +8,7 @@
 
 pub mod conformance;
 mod error;
+pub(crate) mod memory;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use crate::NearCache;
 pub use crate::protocol::rules::Contents;
 pub use crate::protocol::step::{
     Action, Floor, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token, WriteThrough,
@@ -48,6 +50,11 @@ pub trait Backend: Send + Sync + 'static {
     /// report changes ignores it: a watcher that is never confirmed serves nothing.
     fn watch(&self, watcher: Arc<dyn Watcher>) {
         let _ = watcher;
+    }
+
+    /// The near cache that a cache over this backend has unless its builder gives another.
+    fn default_near_cache(&self) -> Option<NearCache> {
+        None
     }
 }
 
@@ -95,5 +102,9 @@ impl<B: Backend + ?Sized> Backend for Arc<B> {
 
     fn watch(&self, watcher: Arc<dyn Watcher>) {
         (**self).watch(watcher);
+    }
+
+    fn default_near_cache(&self) -> Option<NearCache> {
+        (**self).default_near_cache()
     }
 }

@@ -3,6 +3,16 @@
 //! `step` names the steps, `rules` says what each does, `record` is their stored format, and
 //! `body` is the part of a stored value that backends never look into.
 
+pub(crate) mod body;
 pub(crate) mod record;
 pub(crate) mod rules;
 pub(crate) mod step;
+
+use std::hash::{BuildHasher, RandomState};
+
+/// A number that no other request, here or on another instance, will use.
+///
+/// Not from `fastrand`, which an application may have seeded alike on all its instances.
+pub(crate) fn nonce() -> u64 {
+    RandomState::new().hash_one(()).max(1)
+}

@@ -100,7 +100,7 @@ impl Record {
         (self.floor_until > now).then_some(self.version)
     }
 
-    fn parse(mut bytes: Bytes) -> Option<Self> {
+    pub fn parse(mut bytes: Bytes) -> Option<Self> {
         if bytes.try_get_u8().ok()? != FORMAT {
             return None;
         }

@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::wire::{Item, Reader, Rejected};
-use super::{MAX_DEPTH, READABLE};
+use super::{MAX_DEPTH, message_pack};
 
 /// Whether two payloads hold the same data, in whatever order their collections were written.
 ///
@@ -13,7 +13,7 @@ pub(crate) fn same_payload(a: &[u8], b: &[u8]) -> bool {
 }
 
 fn digest(payload: &[u8]) -> Option<u64> {
-    let mut reader = Reader::new(payload.strip_prefix(&[READABLE]).unwrap_or(payload));
+    let mut reader = Reader::new(message_pack(payload));
     let digest = digest_item(&mut reader, MAX_DEPTH).ok()?;
     reader.rest.is_empty().then_some(digest)
 }

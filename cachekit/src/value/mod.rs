@@ -9,6 +9,7 @@ mod encoder;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod weigh;
 mod wire;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,6 +21,7 @@ pub(crate) use compare::same_payload;
 use decoder::Decoder;
 use encoder::Encoder;
 pub(crate) use shape::fingerprint;
+pub(crate) use weigh::decoded_size;
 
 /// A type that can be cached. Every type that meets the bounds implements it.
 ///
@@ -106,6 +108,11 @@ pub(crate) fn decode<V: Value>(payload: &[u8]) -> Option<V> {
         trusted.then_some(value)
     })
     .flatten()
+}
+
+/// A payload as plain MessagePack.
+pub(crate) fn message_pack(payload: &[u8]) -> &[u8] {
+    payload.strip_prefix(&[READABLE]).unwrap_or(payload)
 }
 
 /// Stands in for the fingerprint where a type hides its names from it: a field that was added,

@@ -1,0 +1,118 @@
+//! A snapshot of a cache's counters.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::TemplateCounters;
+use crate::Cache;
+
+/// What one [`Cache`] has done since it was built. From [`Cache::stats`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Whether readers use the backend now. False during an outage and its grace.
+    pub trusted: bool,
+    /// Reads, by key template such as `product:{id}`.
+    pub templates: BTreeMap<&'static str, TemplateStats>,
+    /// Keys and tags evicted, by the function that evicted them.
+    pub evictions: BTreeMap<&'static str, u64>,
+    /// Evictions that the backend did not confirm at first.
+    pub evictions_failed: u64,
+    /// Evictions that wait for a retry, or for their double delete.
+    pub evictions_pending: u64,
+    /// How far the outbox relay on this cache is behind, if one has reported.
+    pub outbox_lag: Option<Duration>,
+    /// How far change data capture on this cache is behind, if it has reported.
+    pub cdc_lag: Option<Duration>,
+}
+
+/// The reads of one key template. A batch counts once for each id, except in `loads`,
+/// `load_time`, `load_latency` and `loading`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TemplateStats {
+    /// Served from this process's memory.
+    pub near_hits: u64,
+    /// Served from the backend.
+    pub hits: u64,
+    /// Served by another caller's load.
+    pub joins: u64,
+    /// Found nothing usable: no entry, a writer's fence, or no backend.
+    pub misses: u64,
+    /// Went around the cache on purpose, as in a transaction.
+    pub bypasses: u64,
+    /// Found an entry and reloaded it ahead of its expiry.
+    pub refreshes: u64,
+    /// Served an earlier value because the function failed.
+    pub fallbacks: u64,
+    /// Runs of the function that have ended.
+    pub loads: u64,
+    /// Loads that returned an error.
+    pub load_errors: u64,
+    /// The time that all loads took together.
+    pub load_time: Duration,
+    /// For each bound, the number of loads that took no longer.
+    pub load_latency: Vec<(Duration, u64)>,
+    /// Runs of the function that are under way.
+    pub loading: u64,
+    /// Calls that waited for another caller's load.
+    pub lease_waits: u64,
+    /// Values stored.
+    pub fills: u64,
+    /// Values not stored: a write overtook the load, the version was old, or it cannot be stored.
+    pub refused_fills: u64,
+    /// Hits that the audit checked.
+    pub audits: u64,
+    /// Audited entries that were stale.
+    pub audit_mismatches: u64,
+}
+
+/// A task that evicts by following the database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Follower {
+    /// The outbox relay.
+    Outbox,
+    /// Change data capture.
+    Cdc,
+}
+
+impl Cache {
+    /// A snapshot of this cache's counters.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// # use cachekit::{Cache, key};
+    /// let cache = Cache::memory();
+    /// for id in [1, 1, 2] {
+    ///     cache.entry::<u32>(key!("square:{id}")).or_load(async { id * id }).await;
+    /// }
+    /// let squares = &cache.stats().templates["square:{id}"];
+    /// assert_eq!((squares.hits, squares.loads), (1, 2));
+    /// # }
+    /// ```
+    pub fn stats(&self) -> Stats {
+        let observer = &self.inner.observer;
+        let lags = *observer.lags.lock();
+        Stats {
+            trusted: self.trusts_backend(),
+            templates: observer.templates.snapshot(TemplateCounters::snapshot),
+            evictions: observer.evictions.snapshot(|count| count.load(Relaxed)),
+            evictions_failed: observer.evictions_failed.load(Relaxed),
+            evictions_pending: self.inner.backlog.pending() as u64,
+            outbox_lag: lags[Follower::Outbox as usize],
+            cdc_lag: lags[Follower::Cdc as usize],
+        }
+    }
+
+    /// Records how far a follower is behind the database, for [`Cache::stats`].
+    pub fn report_lag(&self, follower: Follower, lag: Duration) {
+        self.inner.observer.lags.lock()[follower as usize] = Some(lag);
+    }
+
+    /// The eight hex digits that name this cache in logs and in the entries that it writes.
+    pub fn instance(&self) -> String {
+        self.inner.observer.instance.to_string()
+    }
+}

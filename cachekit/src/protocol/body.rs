@@ -1,0 +1,157 @@
+//! The body of a stored value. This is a stored format: docs/formats.md describes it.
+
+use std::borrow::Cow;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::step::{Millis, Token};
+
+const ABSENT: u8 = 1;
+const VERSIONED: u8 = 2;
+const LZ4: u8 = 4;
+const TAGGED: u8 = 8;
+
+const HEAD_LEN: usize = 26;
+const FRESH_FOR_LEN: usize = 5;
+
+/// What a reader needs in order to judge a value without decoding it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Head {
+    /// How long after its writing the value is a hit.
+    pub fresh_for: Millis,
+    /// The value type's fingerprint, with the `schema`.
+    pub shape: u64,
+    pub stamps: Digest,
+    pub instance: u32,
+    /// The value is a missing row.
+    pub absent: bool,
+    /// The record's version is the value's own.
+    pub versioned: bool,
+}
+
+/// Sums up the stamps of an entry's namespace and tags, and the eras of their servers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Digest(u64);
+
+impl Digest {
+    /// The part that the entry's own server contributes.
+    pub fn of_era(era: u64) -> Self {
+        Self(era)
+    }
+
+    /// The part that one tag contributes.
+    pub fn of_stamp(token: Token, era: u64) -> Self {
+        let words = [token.nonce, token.minted, era].map(u64::to_be_bytes);
+        Self(xxhash_rust::xxh3::xxh3_64(words.as_flattened()))
+    }
+
+    /// A sum, so that the order of the tags does not matter.
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0.wrapping_add(other.0))
+    }
+}
+
+/// A body, read in place.
+#[derive(Debug)]
+pub(crate) struct Body<'a> {
+    pub head: Head,
+    tags: &'a [u8],
+    payload: &'a [u8],
+    compressed: bool,
+}
+
+impl<'a> Body<'a> {
+    pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
+        if bytes.len() < HEAD_LEN {
+            return None;
+        }
+        let fresh_for = bytes.get_uint(FRESH_FOR_LEN);
+        let shape = bytes.get_u64();
+        let stamps = Digest(bytes.get_u64());
+        let instance = bytes.get_u32();
+        let flags = bytes.get_u8();
+        if flags & !(ABSENT | VERSIONED | LZ4 | TAGGED) != 0 {
+            return None;
+        }
+        let tags_len = match flags & TAGGED {
+            0 => 0,
+            _ => bytes.try_get_u32().ok()? as usize,
+        };
+        let (tags, payload) = bytes.split_at_checked(tags_len)?;
+        Some(Self {
+            head: Head {
+                fresh_for,
+                shape,
+                stamps,
+                instance,
+                absent: flags & ABSENT != 0,
+                versioned: flags & VERSIONED != 0,
+            },
+            tags,
+            payload,
+            compressed: flags & LZ4 != 0,
+        })
+    }
+
+    /// The names of the entry's tags. They are stored for operators: readers go by the digest.
+    pub fn tags(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.tags
+            .split(|&byte| byte == b'\n')
+            .filter(|tag| !tag.is_empty())
+    }
+
+    /// The MessagePack, unless it is damaged or longer than `limit`.
+    pub fn payload(&self, limit: usize) -> Option<Cow<'a, [u8]>> {
+        if !self.compressed {
+            return (self.payload.len() <= limit).then_some(Cow::Borrowed(self.payload));
+        }
+        let (len, block) = lz4_flex::block::uncompressed_size(self.payload).ok()?;
+        if len > limit {
+            return None;
+        }
+        lz4_flex::block::decompress(block, len).ok().map(Cow::Owned)
+    }
+}
+
+/// A body being written: its head and tags are in place, and the payload is to be appended.
+pub(crate) struct BodyWriter {
+    pub bytes: Vec<u8>,
+    payload_at: usize,
+}
+
+impl BodyWriter {
+    pub fn new<'t>(head: Head, tags: impl Iterator<Item = &'t str>) -> Self {
+        let mut bytes = Vec::with_capacity(512);
+        bytes.put_uint(head.fresh_for, FRESH_FOR_LEN);
+        bytes.put_u64(head.shape);
+        bytes.put_u64(head.stamps.0);
+        bytes.put_u32(head.instance);
+        let tags: String = tags.flat_map(|tag| [tag, "\n"]).collect();
+        let flag = |on: bool, bit: u8| if on { bit } else { 0 };
+        bytes.put_u8(
+            flag(head.absent, ABSENT)
+                | flag(head.versioned, VERSIONED)
+                | flag(!tags.is_empty(), TAGGED),
+        );
+        if !tags.is_empty() {
+            bytes.put_u32(tags.len() as u32);
+            bytes.put_slice(tags.as_bytes());
+        }
+        let payload_at = bytes.len();
+        Self { bytes, payload_at }
+    }
+
+    /// Compresses a payload longer than `compress_above`, if that makes it shorter.
+    pub fn finish(mut self, compress_above: usize) -> Bytes {
+        let payload = &self.bytes[self.payload_at..];
+        if payload.len() > compress_above {
+            let compressed = lz4_flex::block::compress_prepend_size(payload);
+            if compressed.len() < payload.len() {
+                self.bytes.truncate(self.payload_at);
+                self.bytes.put_slice(&compressed);
+                self.bytes[HEAD_LEN - 1] |= LZ4;
+            }
+        }
+        self.bytes.into()
+    }
+}
