@@ -1,0 +1,119 @@
+//! Failovers and resharding, as the backend sees them.
+
+use std::cell::Cell;
+
+use cachekit::backend::{Backend, Reply};
+use cachekit_redis::RedisBackend;
+use cachekit_tests::{Cluster, Redis, Sentinel, eventually};
+use futures_util::future::join_all;
+
+use crate::support::*;
+
+async fn eventually_in_a_new_era(backend: &RedisBackend, key: &str, old: u64) {
+    eventually("the new primary answers", || async {
+        let is_new = try_read(backend, key).await.is_ok_and(|r| r.era != old);
+        is_new && ping(backend).await.is_ok()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_failover_is_followed_while_the_old_primary_still_calls_itself_one() {
+    let group = Sentinel::start().await;
+    let backend = open(&group.url());
+    let era = read(&backend, "key").await.era;
+    // So that the sentinel can neither demote it nor disconnect its clients.
+    let old = group.primary().await;
+    let forbid = [
+        "ACL",
+        "SETUSER",
+        "default",
+        "-slaveof",
+        "-replicaof",
+        "-client",
+    ];
+    old.run(&forbid).await;
+    group.fail_over().await;
+    eventually_in_a_new_era(&backend, "key", era).await;
+    assert!(old.is_primary().await);
+    apply(&backend, "key", put(1)).await;
+    assert!(
+        group
+            .primary()
+            .await
+            .query::<bool>(&["EXISTS", "key"])
+            .await
+    );
+}
+
+#[tokio::test]
+async fn a_sentinel_that_is_silent_or_behind_is_outvoted() {
+    let (group, behind, silent) =
+        tokio::join!(Sentinel::start(), Sentinel::start(), Redis::start());
+    silent.freeze();
+    group.fail_over().await;
+    // Another group of the same name, which has seen no failover, stands in for a laggard.
+    let (behind, current) = (behind.sentinels()[0].address(), &group.sentinels()[0]);
+    let hosts = [silent.address(), behind, current.address()].join(",");
+    let backend = open(&format!("redis+sentinel://{hosts}/{}", Sentinel::SERVICE));
+    let primary = group.primary().await;
+    eventually("writes reach the newest primary", || async {
+        apply(&backend, "key", put(1)).await;
+        primary.query(&["EXISTS", "key"]).await
+    })
+    .await;
+
+    current.kill();
+    assert_eq!(version_in(&read(&backend, "key").await), Some(1));
+}
+
+#[tokio::test]
+async fn a_cluster_is_followed_through_a_planned_failover_and_a_crash() {
+    let cluster = Cluster::start_replicated().await;
+    let (backend, idle) = (open(&cluster.url()), open(&cluster.url()));
+    let era = read(&backend, "key").await.era;
+    cluster.fail_over(cluster.owner_of("key").await).await;
+    assert_ne!(read(&backend, "key").await.era, era);
+    cluster.settle().await;
+
+    let era = read(&idle, "key").await.era;
+    cluster.kill_primary(cluster.owner_of("key").await).await;
+    eventually_in_a_new_era(&backend, "key", era).await;
+    // Pings alone must find the new layout, since a cache that distrusts Redis sends nothing else.
+    eventually("pings succeed", || async { ping(&idle).await.is_ok() }).await;
+    eventually("both agree on the era", || async {
+        read(&idle, "key").await.era == read(&backend, "key").await.era
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn no_step_or_read_is_lost_while_slots_move_under_load() {
+    join_all(releases().map(|release| async {
+        let cluster = Cluster::start_with(release, 3, false).await;
+        let backend = open(&cluster.url());
+        let is_done = Cell::new(false);
+        let worker = async |key: String| {
+            for version in (0..100_000).take_while(|_| !is_done.get()) {
+                let steps = [fence(1), evict(Some(1)), put(version)];
+                let steps = steps.map(|action| step(&key, action));
+                assert_eq!(backend.apply(steps.into()).await.unwrap()[2], Reply::Stored);
+                assert_eq!(version_in(&read(&backend, &key).await), Some(version));
+                apply(&backend, &key, evict(None)).await;
+                let left = read(&backend, &key).await.bytes;
+                assert!(left.is_none_or(|floor| floor.len() == 16));
+            }
+        };
+        let workers = (0..8).map(|n| worker(format!("{{{}}}:{n}", n % 2)));
+        let mover = async {
+            for to in cluster.nodes().iter().cycle().take(6) {
+                for tag in ["0", "1"] {
+                    cluster.move_slot(cluster.slot_of(tag).await, to).await;
+                }
+            }
+            is_done.set(true);
+        };
+        tokio::join!(join_all(workers), mover);
+    }))
+    .await;
+}

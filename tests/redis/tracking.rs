@@ -1,0 +1,144 @@
+//! What a watcher is told, and when.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use cachekit::backend::{Backend, Watcher};
+use cachekit_redis::RedisBackend;
+use cachekit_tests::{Cluster, Redis, eventually};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::support::*;
+
+#[derive(Default)]
+struct Spy {
+    resets: Mutex<usize>,
+    confirmed: Mutex<Option<Instant>>,
+    wish: Notify,
+}
+
+impl Spy {
+    fn on(backend: &RedisBackend) -> Arc<Self> {
+        let spy = Arc::<Self>::default();
+        backend.watch(spy.clone());
+        spy
+    }
+
+    fn is_confirmed_since(&self, time: Instant) -> bool {
+        *self.confirmed.lock() >= Some(time)
+    }
+
+    async fn confirmation_since(&self, time: Instant) {
+        self.wish.notify_one();
+        eventually("it confirms", || async { self.is_confirmed_since(time) }).await;
+    }
+
+    async fn is_reset_by(&self, cause: impl Future) {
+        let before = *self.resets.lock();
+        cause.await;
+        eventually("it resets", || async { *self.resets.lock() > before }).await;
+    }
+}
+
+impl Watcher for Spy {
+    fn changed(&self, _: &[u8]) {}
+
+    fn reset(&self) {
+        *self.resets.lock() += 1;
+    }
+
+    fn confirm(&self, asked: Instant) {
+        *self.confirmed.lock() = Some(asked);
+    }
+
+    fn wants_confirmation(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(self.wish.notified())
+    }
+}
+
+#[tokio::test]
+async fn tracking_begins_with_the_first_watcher_and_pings_only_on_its_wish() {
+    let redis = Redis::start().await;
+    let backend = open(&redis.url());
+    read(&backend, "key").await;
+    assert_eq!(redis.info("tracking_clients").await, Some(0));
+    redis.run(&["CONFIG", "RESETSTAT"]).await;
+
+    let (spy, before) = (Spy::on(&backend), Instant::now());
+    read(&backend, "key").await;
+    assert!(spy.is_confirmed_since(before));
+    assert_eq!(redis.info("tracking_clients").await, Some(1));
+    eventually("heartbeats pass", || async {
+        calls(&redis, "time").await >= 2
+    })
+    .await;
+    assert_eq!(calls(&redis, "ping").await, 0);
+    Spy::on(&backend).confirmation_since(Instant::now()).await;
+    assert_eq!(calls(&redis, "ping").await, 1);
+}
+
+#[tokio::test]
+async fn a_flush_a_lost_connection_and_a_new_era_each_reset() {
+    let redis = Redis::start().await;
+    let backend = open(&redis.url());
+    let spy = Spy::on(&backend);
+    for command in [
+        &["FLUSHALL"][..],
+        &["FLUSHDB"],
+        &["CLIENT", "KILL", "TYPE", "normal"],
+    ] {
+        read(&backend, "key").await;
+        spy.is_reset_by(redis.run(command)).await;
+    }
+    read(&backend, "key").await;
+    spy.is_reset_by(redis.replica()).await;
+}
+
+#[test]
+fn the_end_of_a_runtime_that_has_read_resets() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let redis = runtime.block_on(Redis::start());
+    let backend = open(&redis.url());
+    let spy = Spy::on(&backend);
+    runtime.block_on(read(&backend, "key"));
+    drop(runtime);
+    assert_eq!(*spy.resets.lock(), 1);
+}
+
+#[tokio::test]
+async fn a_server_that_forbids_tracking_serves_reads_and_confirms_nothing() {
+    let redis = Redis::start().await;
+    redis.run(&["ACL", "SETUSER", "default", "-client"]).await;
+    let backend = open(&redis.url());
+    let spy = Spy::on(&backend);
+    apply(&backend, "key", put(1)).await;
+    spy.wish.notify_one();
+    assert_eq!(version_in(&read(&backend, "key").await), Some(1));
+    ping(&backend).await.unwrap();
+    assert_eq!(*spy.confirmed.lock(), None);
+}
+
+#[tokio::test]
+async fn a_cluster_confirms_only_when_every_node_that_was_read_has_answered() {
+    let cluster = Cluster::start().await;
+    let backend = open(&cluster.url());
+    let spy = Spy::on(&backend);
+    let (silent, other) = (cluster.owner_of("a").await, cluster.owner_of("b").await);
+    assert_ne!(silent.port(), other.port());
+    read(&backend, "a").await;
+    silent.freeze();
+    let frozen = Instant::now();
+    spy.wish.notify_one();
+    read(&backend, "b").await;
+    read(&backend, "b").await;
+    assert!(!spy.is_confirmed_since(frozen));
+    silent.thaw();
+    spy.confirmation_since(frozen).await;
+
+    // The key is absent, so its old node has no deletion to report.
+    let slot = cluster.slot_of("a").await;
+    cluster.move_slot(slot, other).await;
+    spy.is_reset_by(read(&backend, "a")).await;
+}
