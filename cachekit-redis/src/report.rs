@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use cachekit::backend::{BackendError, BackendErrorKind};
 use futures_util::future::{join_all, select_ok};
-use redis::{FromRedisValue, Value, pipe};
+use redis::pipe;
 
 use crate::builder::Shared;
+use crate::cluster::slots;
 use crate::info::Info;
 use crate::url::{Address, Topology};
 use crate::wire::Wire;
@@ -99,34 +100,13 @@ pub(crate) async fn survey(shared: &Arc<Shared>) -> Result<Vec<ServerReport>, Ba
 
 async fn primaries(shared: &Arc<Shared>, seed: &Address) -> Result<Vec<Address>, BackendError> {
     let mut wire = Wire::to_server(shared, seed).await?;
-    let (ranges,): (Vec<Vec<Value>>,) = wire.ask(pipe().cmd("CLUSTER").arg("SLOTS")).await?;
-    let mut primaries = Vec::new();
-    for primary in ranges.iter().filter_map(|range| owner(range, seed)) {
-        if !primaries.contains(&primary) {
-            primaries.push(primary);
-        }
-    }
+    let (ranges,): (slots::Ranges,) = wire.ask(pipe().cmd("CLUSTER").arg("SLOTS")).await?;
+    let primaries = slots::primaries(&ranges, seed);
     if primaries.is_empty() {
         let message = format!("{seed} knows of no node that serves a slot");
         return Err(BackendError::new(BackendErrorKind::Unreachable, message));
     }
     Ok(primaries)
-}
-
-/// A range is its first slot, its last, its primary and its replicas.
-fn owner(range: &[Value], seed: &Address) -> Option<Address> {
-    let [host, port, ..] = range.get(2)?.as_sequence()? else {
-        return None;
-    };
-    let port = u16::from_redis_value_ref(port).ok()?;
-    // A node that does not know its own address leaves it out.
-    let host = String::from_redis_value_ref(host).ok();
-    let host = match (host.filter(|host| !host.is_empty()), seed) {
-        (Some(host), _) => host,
-        (None, Address::Tcp { host, .. }) => host.clone(),
-        (None, Address::Unix(_)) => return None,
-    };
-    Some(Address::Tcp { host, port })
 }
 
 async fn report(shared: &Arc<Shared>, address: &Address) -> Result<ServerReport, BackendError> {

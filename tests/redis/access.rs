@@ -147,13 +147,7 @@ async fn ping_names_the_cause_on_each_release() {
         }
 
         let backend = open(&redis.url());
-        redis
-            .run(&["CONFIG", "SET", "min-replicas-to-write", "1"])
-            .await;
-        assert_ping_fails(&backend, Kind::ReadOnly, "NOREPLICAS").await;
-        redis
-            .run(&["CONFIG", "SET", "min-replicas-to-write", "0"])
-            .await;
+        ping(&backend).await.unwrap();
         let primary = Redis::start().await;
         let port = primary.port().to_string();
         redis.run(&["REPLICAOF", "127.0.0.1", &port]).await;
@@ -161,6 +155,12 @@ async fn ping_names_the_cause_on_each_release() {
         redis.kill();
         assert_ping_fails(&backend, Kind::Unreachable, "refused").await;
     }
+}
+
+#[tokio::test]
+async fn a_primary_that_lacks_its_replicas_is_read_only() {
+    let redis = Redis::start_with(&["--min-replicas-to-write", "1"]).await;
+    assert_ping_fails(&open(&redis.url()), Kind::ReadOnly, "NOREPLICAS").await;
 }
 
 #[tokio::test]
@@ -176,7 +176,7 @@ async fn ping_names_the_cause_on_a_cluster() {
     let probed = cluster.owner_of("shop:##ping").await.port();
     let other = cluster.nodes().iter().find(|node| node.port() != probed);
     other.unwrap().kill();
-    assert_ping_fails(&backend, Kind::Unreachable, "").await;
+    assert_ping_fails(&backend, Kind::Unreachable, "refused").await;
 }
 
 #[tokio::test]

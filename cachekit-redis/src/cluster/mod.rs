@@ -1,18 +1,17 @@
 //! Redis Cluster. The redis crate routes each command, over links of our own.
 
 mod node;
+pub(crate) mod slots;
 
 use std::sync::Arc;
 
-use cachekit::backend::{BackendError, Reading, Reply, Step};
+use cachekit::backend::{BackendError, BackendErrorKind, Reading, Reply, Step};
 use foldhash::{HashMap, HashMapExt};
 use futures_util::future::try_join_all;
 use redis::cluster::ClusterClientBuilder;
 use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{
-    MultipleNodeRoutingInfo, ResponsePolicy, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr,
-};
-use redis::{Cmd, ConnectionAddr, RedisError, RedisResult, Value, cmd};
+use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
+use redis::{Cmd, ConnectionAddr, RedisError, RedisResult, Value, cmd, from_redis_value};
 
 use self::node::{Dialler, Node};
 use crate::builder::Shared;
@@ -20,6 +19,7 @@ use crate::error::{Failure, explain};
 use crate::script;
 use crate::url::Address;
 
+const CLUSTER: &str = "the cluster";
 const RETRIES: u32 = 8;
 const RETRY_WAIT_MILLIS: (u64, u64) = (5, 50);
 
@@ -48,13 +48,21 @@ impl Cluster {
                 connection,
                 dialler,
             }),
-            Err(error) => Err(cause(&dialler, &error)),
+            // The redis crate reports any failure to connect as an I/O error.
+            Err(error) => {
+                let failures = dialler.outcomes().into_values().filter_map(Result::err);
+                let telling = failures.min_by_key(|e| e.kind() == BackendErrorKind::Unreachable);
+                Err(telling.unwrap_or_else(|| explain(CLUSTER, &error)))
+            }
         }
     }
 
     /// The nodes that have answered lately. They may outlive those in the URL.
     pub fn nodes(&self) -> Vec<Address> {
-        self.dialler.reached()
+        let outcomes = self.dialler.outcomes().into_iter();
+        outcomes
+            .filter_map(|(node, outcome)| outcome.is_ok().then_some(node))
+            .collect()
     }
 
     /// One command for each key: no `MGET` may span slots, or a slot's two homes while it moves.
@@ -64,7 +72,7 @@ impl Cluster {
             request.arg(key);
             node::reading(self.send(key, request).await?)
         });
-        try_join_all(reads).await.map_err(|e| self.failure(&e))
+        try_join_all(reads).await.map_err(failure)
     }
 
     /// One script call for each key, with that key's steps in order.
@@ -82,7 +90,7 @@ impl Cluster {
             let steps: Vec<_> = group.iter().map(|&index| steps[index]).collect();
             script::apply(&steps, |request| self.send(&steps[0].key, request)).await
         });
-        let answers = try_join_all(calls).await.map_err(|e| self.failure(&e))?;
+        let answers = try_join_all(calls).await.map_err(failure)?;
         let mut replies = vec![Reply::Done; steps.len()];
         for (&index, reply) in groups.iter().flatten().zip(answers.into_iter().flatten()) {
             replies[index] = reply;
@@ -90,33 +98,52 @@ impl Cluster {
         Ok(replies)
     }
 
-    /// Checks that every primary answers. If one does not, the slot map may be out of date, and
-    /// the redis crate refreshes it only for keys that it cannot place: so start afresh.
+    /// Checks that every primary answers.
+    ///
+    /// The redis crate refreshes its slot map only when a key is redirected, and a cache that
+    /// distrusts Redis sends no keys. So a map that lacks a primary calls for a new connection.
     pub async fn call_the_roll(&self) -> Result<(), Failure> {
-        let all = MultipleNodeRoutingInfo::AllMasters;
-        let routing = RoutingInfo::MultiNode((all, Some(ResponsePolicy::AllSucceeded)));
-        let mut connection = self.connection.clone();
-        match connection.route_command(cmd("PING"), routing).await {
-            Ok(_) => Ok(()),
-            Err(error) => Err(Failure::Reconnect(cause(&self.dialler, &error))),
-        }
+        let mut request = cmd("CLUSTER");
+        request.arg("SLOTS");
+        let ranges = self.send_to(SingleNodeRoutingInfo::Random, request).await;
+        let ranges = ranges.and_then(|reply| Ok(from_redis_value(reply.extract_error()?)?));
+        let ranges = ranges.map_err(|error| Failure::Reconnect(explain(CLUSTER, &error)))?;
+        let primaries = self
+            .nodes()
+            .first()
+            .map(|node| slots::primaries(&ranges, node));
+        let pings = primaries.iter().flatten().map(|primary| self.ping(primary));
+        try_join_all(pings).await.map(drop)
+    }
+
+    async fn ping(&self, node: &Address) -> Result<(), Failure> {
+        let Address::Tcp { host, port } = node.clone() else {
+            return Ok(());
+        };
+        let route = SingleNodeRoutingInfo::ByAddress { host, port };
+        let answer = self.send_to(route, cmd("PING")).await;
+        let Err(error) = answer.and_then(Value::extract_error) else {
+            return Ok(());
+        };
+        Err(match self.dialler.outcomes().remove(node) {
+            Some(Err(refusal)) => Failure::Final(refusal),
+            _ => Failure::Reconnect(explain(node, &error)),
+        })
     }
 
     async fn send(&self, key: &[u8], request: Cmd) -> RedisResult<Value> {
-        let node = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
-        let mut connection = self.connection.clone();
-        let reply = connection.route_command(request, RoutingInfo::SingleNode(node));
-        reply.await
+        let owner = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
+        self.send_to(owner, request).await
     }
 
-    fn failure(&self, error: &RedisError) -> Failure {
-        Failure::Final(cause(&self.dialler, error))
+    async fn send_to(&self, node: SingleNodeRoutingInfo, request: Cmd) -> RedisResult<Value> {
+        let mut connection = self.connection.clone();
+        let routing = RoutingInfo::SingleNode(node);
+        connection.route_command(request, routing).await
     }
 }
 
-/// The redis crate reports any failure to connect as an I/O error. The dialler knows better.
-fn cause(dialler: &Dialler, error: &RedisError) -> BackendError {
-    let refusal = error.code().is_none().then(|| dialler.last_failure());
-    let refusal = refusal.flatten();
-    refusal.unwrap_or_else(|| explain("the cluster", error))
+/// The redis crate has already reconnected and retried.
+fn failure(error: RedisError) -> Failure {
+    Failure::Final(explain(CLUSTER, &error))
 }

@@ -32,8 +32,8 @@ static DIALLERS: Mutex<BTreeMap<String, Weak<Dialler>>> = Mutex::new(BTreeMap::n
 pub(super) struct Dialler {
     name: String,
     shared: Arc<Shared>,
-    reached: Mutex<Vec<Address>>,
-    last_failure: Mutex<Option<(Address, BackendError)>>,
+    /// How the latest attempt on each node ended.
+    outcomes: Mutex<BTreeMap<Address, Result<(), BackendError>>>,
 }
 
 impl Dialler {
@@ -43,8 +43,7 @@ impl Dialler {
         let dialler = Arc::new(Self {
             name: name.clone(),
             shared: Arc::clone(shared),
-            reached: Mutex::default(),
-            last_failure: Mutex::default(),
+            outcomes: Mutex::default(),
         });
         DIALLERS.lock().insert(name, Arc::downgrade(&dialler));
         dialler
@@ -54,36 +53,22 @@ impl Dialler {
         &self.name
     }
 
-    pub fn reached(&self) -> Vec<Address> {
-        self.reached.lock().clone()
-    }
-
-    /// Why a node could not be dialled, unless it has been since.
-    pub fn last_failure(&self) -> Option<BackendError> {
-        self.last_failure.lock().clone().map(|(_, error)| error)
+    pub fn outcomes(&self) -> BTreeMap<Address, Result<(), BackendError>> {
+        self.outcomes.lock().clone()
     }
 
     async fn dial(&self, address: Address) -> RedisResult<Node> {
         let opened = Link::open(&self.shared, &address).await;
-        let mut reached = self.reached.lock();
-        let mut last_failure = self.last_failure.lock();
-        reached.retain(|other| *other != address);
-        match opened {
-            Ok((link, supervisor)) => {
-                last_failure.take_if(|(failed, _)| *failed == address);
-                reached.push(address);
-                Ok(Node {
-                    link,
-                    shared: Arc::clone(&self.shared),
-                    _supervisor: Arc::new(AbortOnDrop(tokio::spawn(supervisor).abort_handle())),
-                    asking: false,
-                })
-            }
-            Err(error) => {
-                *last_failure = Some((address, error.clone()));
-                Err(io::Error::new(io::ErrorKind::ConnectionRefused, error).into())
-            }
-        }
+        let outcome = opened.as_ref().map(drop).map_err(Clone::clone);
+        self.outcomes.lock().insert(address, outcome);
+        let (link, supervisor) =
+            opened.map_err(|error| io::Error::new(io::ErrorKind::ConnectionRefused, error))?;
+        Ok(Node {
+            link,
+            shared: Arc::clone(&self.shared),
+            _supervisor: Arc::new(AbortOnDrop(tokio::spawn(supervisor).abort_handle())),
+            asking: false,
+        })
     }
 }
 
