@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cachekit::backend::{BackendError, BackendErrorKind};
-use futures_util::future::{BoxFuture, select_ok};
+use futures_util::future::{BoxFuture, select_all, select_ok};
 use futures_util::{FutureExt, TryFutureExt};
 use redis::aio::MultiplexedConnection;
 use redis::{
@@ -24,6 +24,10 @@ use crate::url::Address;
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// How long one of a host's IP addresses has before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(100);
+/// An unanswered dial is repeated sooner than TCP would, after a second: when a partition heals,
+/// this instance's evictions must land within the grace that the others give them.
+const REDIAL: Duration = Duration::from_millis(250);
+const DIAL_ROUNDS: u32 = 8;
 /// The redis crate's own buffer takes several system calls to read one batch.
 const READ_BUFFER: usize = 64 * 1024;
 
@@ -141,23 +145,28 @@ async fn connect(
 
 /// Resolves `host` anew each time, since managed services fail over by changing its address.
 async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
-    let attempts = (0..).zip(lookup_host((host, port)).await?);
-    let attempts = attempts.map(|(place, ip)| {
-        Box::pin(async move {
-            if place > 0 {
-                tokio::time::sleep(HEAD_START * place).await;
-            }
-            TcpStream::connect(ip).await
-        })
-    });
-    let attempts: Vec<_> = attempts.collect();
-    if attempts.is_empty() {
+    let ips: Vec<_> = lookup_host((host, port)).await?.collect();
+    if ips.is_empty() {
         return Err(io::Error::other("the host has no IP address"));
     }
-    let (stream, _) = select_ok(attempts).await?;
+    let any_ip = || {
+        let places = (0..).zip(&ips);
+        select_ok(places.map(|(place, ip)| after(HEAD_START * place, TcpStream::connect(*ip))))
+    };
+    let rounds = (0..DIAL_ROUNDS).map(|round| after(REDIAL * round, any_ip()));
+    let (stream, _) = select_all(rounds).await.0?;
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
     Ok(stream)
+}
+
+fn after<'a, F: Future + Send + 'a>(delay: Duration, attempt: F) -> BoxFuture<'a, F::Output> {
+    Box::pin(async move {
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+        attempt.await
+    })
 }
 
 async fn log_in(

@@ -13,6 +13,11 @@ async fn conforms(open: impl Fn() -> RedisBackend) {
 }
 
 #[tokio::test]
+async fn the_memory_backend_conforms() {
+    conformance::run(&cachekit::MemoryBackend::new()).await;
+}
+
+#[tokio::test]
 async fn a_standalone_server_of_each_release_conforms() {
     for release in releases() {
         let redis = release.start().await;
