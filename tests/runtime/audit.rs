@@ -1,0 +1,77 @@
+//! The audit, which finds writes that do not evict.
+
+use std::collections::HashSet;
+
+use cachekit::{Cache, Eviction, key};
+
+use crate::support::{Rig, Row, price, price_key, stats};
+
+fn audits(cache: &Cache) -> (u64, u64) {
+    (stats(cache).audits, stats(cache).audit_mismatches)
+}
+
+on_both_backends! {
+    async fn a_write_that_did_not_evict_is_counted_and_repaired(rig) {
+        let (cache, row) = (rig.builder().audit(1.0).build(), Row::new(1));
+        row.read(price(&cache)).await;
+        row.read(price(&cache)).await;
+        assert_eq!(audits(&cache), (1, 0));
+
+        row.set(2);
+        assert_eq!(row.read(price(&cache)).await, 2);
+        assert_eq!(audits(&cache), (2, 1));
+        assert_eq!(price(&rig.instance()).get().await, Some(2));
+    }
+
+    async fn a_write_that_races_with_the_audit_is_never_reported(rig) {
+        let (cache, row) = (rig.builder().audit(1.0).build(), Row::new(0));
+        let entry = || price(&cache).tag(key!("sale"));
+        let evictions = [price_key().into(), Eviction::new().tag(key!("sale")), Eviction::new().all()];
+        for (value, eviction) in (1..).zip(evictions) {
+            row.read(entry()).await;
+            let mut writer = None;
+            let load = async {
+                writer = Some(row.slow_writer(&rig.instance(), eviction, value).await);
+                row.select().await
+            };
+            assert_eq!(entry().or_load(load).await, value);
+            writer.unwrap().finish().await;
+        }
+        assert_eq!(audits(&cache), (3, 0));
+    }
+
+    async fn a_lagging_replica_or_a_failed_load_is_no_mismatch(rig) {
+        let cache = rig.builder().audit(1.0).build();
+        let entry = || price(&cache).version(|row| *row);
+        Row::new(5).read(entry()).await;
+        Row::new(4).read(entry()).await;
+        assert_eq!(entry().or_load(async { Err("down") }).await, Ok::<u64, _>(5));
+        assert_eq!(audits(&cache), (2, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_sets_order_is_no_mismatch() {
+    let cache = Rig::memory().builder().audit(1.0).build();
+    for _ in 0..5 {
+        cache
+            .entry::<HashSet<u32>>(price_key())
+            .or_load(async { (0..50).collect::<HashSet<_>>() })
+            .await;
+    }
+    assert_eq!(audits(&cache), (4, 0));
+}
+
+#[tokio::test]
+async fn the_given_share_of_hits_is_audited() {
+    fastrand::seed(7);
+    let (cache, row) = (Rig::memory().builder().audit(0.1).build(), Row::new(1));
+    for _ in 0..5000 {
+        row.read(price(&cache)).await;
+    }
+    assert!(
+        (400..600).contains(&audits(&cache).0),
+        "{:?}",
+        audits(&cache)
+    );
+}

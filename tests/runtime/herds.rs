@@ -1,0 +1,127 @@
+//! Many callers of one cold key.
+
+use std::time::Duration;
+
+use cachekit::{Cache, key};
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+
+use crate::support::{Gate, Rig, Row, Stopped, price, stats, until_waiting};
+
+on_both_backends! {
+    async fn a_thousand_callers_on_four_instances_make_one_load(rig) {
+        let instances = [(); 4].map(|()| rig.instance());
+        let (row, gate) = (Row::new(7), Gate::default());
+        let call = |n: usize| tokio::spawn(price(&instances[n % 4]).or_load(row.select_slowly(&gate)));
+        let callers: Vec<_> = (0..1000).map(call).collect();
+        let waiting = || instances.iter().map(|cache| stats(cache).lease_waits).sum::<u64>();
+        cachekit_tests::eventually("all but one wait", || async { waiting() == 999 }).await;
+
+        gate.open();
+        assert_eq!(try_join_all(callers).await.unwrap(), [7; 1000]);
+        assert_eq!(row.loads(), 1);
+    }
+
+    async fn a_failed_load_hands_over_at_once(rig) {
+        let (a, b, row) = (rig.instance(), rig.instance(), Row::new(7));
+        let failing = Stopped::start(|gate| {
+            let stop = gate.stop();
+            price(&a).or_load(async { stop.await; Err::<u64, _>("down") })
+        })
+        .await;
+        let waiters = [&a, &b].map(|cache| tokio::spawn(price(cache).or_load(row.select())));
+        until_waiting(&a, 1).await;
+        until_waiting(&b, 1).await;
+
+        assert_eq!(failing.finish().await, Err("down"));
+        assert_eq!(try_join_all(waiters).await.unwrap(), [7, 7]);
+        assert_eq!(row.loads(), 1);
+    }
+
+    async fn a_hung_load_is_overtaken_at_its_deadline(rig) {
+        let (a, b, row) = (rig.instance(), rig.instance(), Row::new(7));
+        let hung = row.slow_reader(price(&a).lease(Duration::from_millis(50))).await;
+        assert_eq!(row.read(price(&b)).await, 7);
+        assert_eq!(price(&a).get().await, Some(7));
+        hung.cancel().await;
+    }
+
+    async fn a_slow_load_is_cached_although_a_second_one_has_started(rig) {
+        let (cache, row) = (rig.instance(), Row::new(7));
+        let slow = row.slow_reader(price(&cache).lease(Duration::from_millis(20))).await;
+        let second = row.slow_reader(price(&cache)).await;
+        let waiter = tokio::spawn(price(&cache).or_load(row.select()));
+        until_waiting(&cache, 1).await;
+
+        slow.finish().await;
+        assert_eq!(waiter.await.unwrap(), 7);
+        assert_eq!(price(&cache).get().await, Some(7));
+        assert_eq!(row.loads(), 2);
+        second.cancel().await;
+    }
+
+    async fn a_load_that_reads_its_own_key_does_not_wait_for_itself(rig) {
+        let cache = rig.instance();
+        let through_another = cache.entry::<u64>(key!("other")).or_load(price(&cache).or_load(async { 1 }));
+        assert_eq!(price(&cache).or_load(async { through_another.await + 1 }).await, 2);
+        assert_eq!(price(&cache).get().await, Some(2));
+    }
+
+    async fn callers_of_different_types_do_not_share_a_load(rig) {
+        let (cache, row) = (rig.instance(), Row::new(7));
+        let number = row.slow_reader(price(&cache)).await;
+        let text = cache.entry::<String>(key!("price")).or_load(async { "seven".to_owned() });
+        let text = tokio::spawn(text);
+        until_waiting(&cache, 1).await;
+        number.finish().await;
+        assert_eq!(text.await.unwrap(), "seven");
+    }
+
+    async fn a_missing_row_is_not_given_to_a_caller_that_needs_one(rig) {
+        let cache = rig.instance();
+        let absent = Stopped::start(|gate| {
+            let stop = gate.stop();
+            price(&cache).or_load(async { stop.await; None::<u64> })
+        })
+        .await;
+        let needs_one = tokio::spawn(price(&cache).or_load(async { 7 }));
+        until_waiting(&cache, 1).await;
+        assert_eq!(absent.finish().await, None);
+        assert_eq!(needs_one.await.unwrap(), 7);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_caller_waits_longer_than_three_deadlines() {
+    let (cache, began, lease) = (Cache::memory(), Instant::now(), Duration::from_secs(3));
+    let (started, mut starts) = tokio::sync::mpsc::channel(20);
+    for _ in 0..20 {
+        let started = started.clone();
+        tokio::spawn(price(&cache).lease(lease).or_load(async move {
+            started.send(began.elapsed()).await.unwrap();
+            std::future::pending::<u64>().await
+        }));
+    }
+    let mut waits = Vec::new();
+    while waits.len() < 20 {
+        waits.push(starts.recv().await.unwrap().as_secs());
+    }
+    assert_eq!(waits[..3], [0, 3, 6]);
+    assert_eq!(waits[3..], [9; 17]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_herd_does_not_take_turns_at_a_failing_database() {
+    let (cache, began) = (Cache::memory(), Instant::now());
+    let failing = || async {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        Err::<u64, _>("down")
+    };
+    let callers = (0..100).map(|_| tokio::spawn(price(&cache).or_load(failing())));
+    assert_eq!(try_join_all(callers).await.unwrap(), [Err("down"); 100]);
+    assert!(
+        began.elapsed() < Duration::from_secs(1),
+        "{:?}",
+        began.elapsed()
+    );
+}

@@ -1,0 +1,18 @@
+//! The read and write paths, on the memory backend and on real Redis.
+
+#[macro_use]
+mod support;
+
+mod audit;
+mod batches;
+mod cancellation;
+mod formats;
+mod herds;
+mod lifetimes;
+mod near;
+mod observing;
+mod outages;
+mod races;
+mod tags;
+mod versions;
+mod write_through;

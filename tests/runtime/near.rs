@@ -1,0 +1,197 @@
+//! The near cache on one real server. tests/redis has the other topologies and the faults.
+
+use std::time::{Duration, Instant};
+
+use cachekit::{Cache, Entry, Eviction, MemoryBackend, NearCache, key};
+use cachekit_redis::RedisBackend;
+use cachekit_tests::{PATIENCE, Proxy, Redis, eventually};
+
+use crate::support::{FOR_EVER, Row, in_time, price, price_key, stats};
+
+const WINDOW: Duration = Duration::from_millis(200);
+
+fn cache_on(url: &str, near: Option<NearCache>) -> Cache {
+    let builder = Cache::builder(RedisBackend::open(url).unwrap()).timeout(PATIENCE);
+    match near {
+        Some(near) => builder.near_cache(near).build(),
+        None => builder.build(),
+    }
+}
+
+/// A reader with a near cache behind a link that can be held, and a writer without one.
+async fn instances(near: NearCache) -> (Redis, Proxy, Cache, Cache) {
+    let redis = Redis::start().await;
+    let link = Proxy::to(redis.port());
+    let reader = cache_on(&link.reroute(&redis.url()), Some(near));
+    let writer = cache_on(&redis.url(), None);
+    (redis, link, reader, writer)
+}
+
+async fn warm(cache: &Cache, row: &Row, entry: impl Fn(&Cache) -> Entry<u64>) {
+    let before = stats(cache).near_hits;
+    eventually("a near hit", || async {
+        row.read(entry(cache)).await;
+        row.read(entry(cache)).await;
+        stats(cache).near_hits > before
+    })
+    .await;
+}
+
+/// Begins a read while the reader hears nothing from Redis.
+async fn read_while_deaf(link: &Proxy, row: &Row, entry: Entry<u64>) -> u64 {
+    let mut read = Box::pin(row.read(entry));
+    let at_once = futures_util::poll!(&mut read);
+    link.heal();
+    match at_once {
+        std::task::Poll::Ready(value) => value,
+        std::task::Poll::Pending => in_time(read).await,
+    }
+}
+
+#[tokio::test]
+async fn a_strict_reader_that_hears_nothing_stops_serving_before_any_kind_of_write_returns() {
+    let (_redis, link, reader, writer) = instances(NearCache::strict_within(WINDOW)).await;
+    let (row, tagged) = (Row::new(0), |cache: &Cache| price(cache).tag(key!("sale")));
+    for kind in 1..=6 {
+        warm(&reader, &row, tagged).await;
+        link.hold_replies();
+        row.set(kind);
+        match kind {
+            1 => row.update(&writer, kind).await,
+            2 => writer.evict(price_key()).await,
+            3 => writer.evict_tag(key!("sale")).await,
+            4 => writer.clear().await,
+            5 => _ = tagged(&writer).put_if_newer(&kind, kind).await,
+            _ => {
+                _ = tagged(&writer)
+                    .write_through(Eviction::new(), async { kind })
+                    .await
+            }
+        }
+        assert_eq!(read_while_deaf(&link, &row, tagged(&reader)).await, kind);
+    }
+}
+
+#[tokio::test]
+async fn a_writer_that_has_never_met_a_near_cache_waits_for_it() {
+    let (redis, link, reader, _) = instances(NearCache::strict_within(WINDOW)).await;
+    let row = Row::new(1);
+    warm(&reader, &row, price).await;
+    link.hold_replies();
+    row.set(2);
+    cache_on(&redis.url(), None).evict(price_key()).await;
+    assert_eq!(read_while_deaf(&link, &row, price(&reader)).await, 2);
+}
+
+#[tokio::test]
+async fn a_relaxed_reader_delays_no_writer_and_is_stale_only_within_its_bound() {
+    let (redis, link, reader, writer) = instances(NearCache::relaxed(WINDOW)).await;
+    let row = Row::new(1);
+    warm(&reader, &row, price).await;
+    assert!(
+        !redis.query::<bool>(&["EXISTS", "cachekit:##"]).await,
+        "no window is recorded"
+    );
+
+    link.hold_replies();
+    row.update(&writer, 2).await;
+    let written = Instant::now();
+    eventually("the bound passes", || async { written.elapsed() > WINDOW }).await;
+    assert_eq!(read_while_deaf(&link, &row, price(&reader)).await, 2);
+}
+
+#[tokio::test]
+async fn a_load_does_not_copy_a_relaxed_near_value_into_redis() {
+    let (_redis, link, reader, writer) = instances(NearCache::relaxed(FOR_EVER)).await;
+    let row = Row::new(1);
+    warm(&reader, &row, price).await;
+    let load = async {
+        link.hold_replies();
+        row.update(&writer, 2).await;
+        read_while_deaf(&link, &row, price(&reader)).await
+    };
+    assert_eq!(reader.entry::<u64>(key!("total")).or_load(load).await, 2);
+}
+
+#[tokio::test]
+async fn an_instance_sees_its_own_writes_through_a_relaxed_near_cache() {
+    let (_redis, _link, cache, _) = instances(NearCache::relaxed(FOR_EVER)).await;
+    let row = Row::new(0);
+    for value in 1..20 {
+        warm(&cache, &row, price).await;
+        row.update(&cache, value).await;
+        assert_eq!(row.read(price(&cache)).await, value);
+    }
+}
+
+#[tokio::test]
+async fn a_function_can_opt_out() {
+    let (_redis, _link, cache, _) = instances(NearCache::strict_within(WINDOW)).await;
+    let row = Row::new(1);
+    warm(&cache, &row, price).await;
+    let before = stats(&cache);
+    row.read(price(&cache).near(false)).await;
+    let after = stats(&cache);
+    assert_eq!(
+        (after.near_hits, after.hits),
+        (before.near_hits, before.hits + 1)
+    );
+}
+
+#[tokio::test]
+async fn a_near_value_ends_with_its_ttl() {
+    let (_redis, link, cache, _) = instances(NearCache::relaxed(FOR_EVER)).await;
+    let (row, ttl) = (Row::new(1), Duration::from_millis(300));
+    warm(&cache, &row, |cache| price(cache).ttl(ttl)).await;
+    link.hold_replies();
+    let warmed = Instant::now();
+    row.set(2);
+    eventually("the TTL passes", || async { warmed.elapsed() > ttl * 2 }).await;
+    assert_eq!(read_while_deaf(&link, &row, price(&cache)).await, 2);
+}
+
+#[tokio::test]
+async fn a_full_near_cache_keeps_what_is_in_use() {
+    let near = NearCache::relaxed(FOR_EVER).capacity(64 << 10);
+    let cache = Cache::builder(MemoryBackend::new())
+        .near_cache(near)
+        .build();
+    let page = |id: u32| {
+        cache
+            .entry::<String>(key!("page:{id}"))
+            .or_load(async { "x".repeat(1000) })
+    };
+    let row = Row::new(1);
+    warm(&cache, &row, price).await;
+    let backend_hits = stats(&cache).hits;
+    for id in 0..1000 {
+        tokio::join!(page(id), page(id), row.read(price(&cache)));
+    }
+    assert_eq!(stats(&cache).hits, backend_hits);
+
+    for id in (0..1000).rev() {
+        page(id).await;
+    }
+    let kept = cache.stats().templates["page:{id}"].near_hits;
+    assert!((10..64).contains(&kept), "{kept} pages of 1 KB in 64 KB");
+}
+
+#[tokio::test]
+async fn the_memory_backend_is_bounded_in_bytes_and_keeps_its_fences() {
+    let cache = Cache::builder(MemoryBackend::with_capacity(128 << 10)).build();
+    let writer = Row::new(1).slow_writer(&cache, price_key(), 2).await;
+    let page = |id: u32| cache.entry::<String>(key!("page:{id}")).near(false);
+    for id in 0..1000 {
+        page(id).or_load(async { "x".repeat(1000) }).await;
+    }
+    let mut kept = 0;
+    for id in 0..1000 {
+        kept += usize::from(page(id).get().await.is_some());
+    }
+    assert!((10..64).contains(&kept), "{kept} pages of 1 KB in 64 KB");
+    assert_eq!(
+        cache.inspect(&price_key()).await.unwrap().state,
+        cachekit::EntryState::Fence
+    );
+    writer.finish().await;
+}
