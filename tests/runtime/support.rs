@@ -43,7 +43,7 @@ pub async fn in_time<T>(test: impl Future<Output = T>) -> T {
 
 pub enum Rig {
     Memory(Arc<MemoryBackend>),
-    Redis(Redis),
+    Redis(Box<Redis>),
 }
 
 impl Rig {
@@ -52,7 +52,7 @@ impl Rig {
     }
 
     pub async fn redis() -> Self {
-        Self::Redis(Redis::start().await)
+        Self::Redis(Redis::start().await.into())
     }
 
     pub fn backend(&self) -> Arc<dyn Backend> {
