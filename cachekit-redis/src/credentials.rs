@@ -6,7 +6,8 @@ use std::fmt;
 use cachekit::backend::{BackendError, BackendErrorKind};
 use futures_util::future::BoxFuture;
 
-/// A user name and a password. `Debug` hides the password.
+/// A user name and a password. `Debug` shows neither: some tools take the lone name in
+/// `redis://name@host` for a password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credentials {
     pub(crate) username: String,
@@ -30,9 +31,7 @@ impl Credentials {
 
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials")
-            .field("username", &self.username)
-            .finish_non_exhaustive()
+        f.debug_struct("Credentials").finish_non_exhaustive()
     }
 }
 

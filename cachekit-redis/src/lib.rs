@@ -1,9 +1,11 @@
 //! The Redis and Valkey backend of [cachekit]: one server, Sentinel or Cluster, with or without TLS.
 //!
 //! ```
+//! use cachekit::Cache;
 //! use cachekit_redis::RedisBackend;
 //!
 //! let backend = RedisBackend::open("redis://127.0.0.1")?;
+//! let cache = Cache::builder(backend).namespace("shop").build();
 //! # Ok::<(), cachekit_redis::OpenError>(())
 //! ```
 
@@ -18,6 +20,7 @@ mod error;
 mod info;
 mod lane;
 mod link;
+mod overlap;
 mod report;
 mod requests;
 mod script;

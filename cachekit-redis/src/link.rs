@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use cachekit::backend::{BackendError, BackendErrorKind as Kind, Millis};
+use cachekit::backend::{BackendError, BackendErrorKind as Kind, Millis, Reply, Step};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -18,6 +18,7 @@ use crate::builder::Shared;
 use crate::clock::{Clock, ServerTime};
 use crate::error::{explain, unexpected_reply, within};
 use crate::info::Info;
+use crate::script;
 use crate::tracking::LinkId;
 use crate::url::{Address, Topology};
 use crate::wire::{Wire, closed, query};
@@ -99,6 +100,11 @@ impl Link {
             Ok([_, reply]) => Ok(reply),
             Err(_) => Err(unexpected_reply()),
         }
+    }
+
+    pub async fn apply(&self, steps: &[&Step]) -> RedisResult<Vec<Reply>> {
+        let send = |request| async move { self.send(&request, false).await };
+        script::apply(steps, send).await
     }
 
     /// Sends a read, whose keys the server will then report to any near cache.

@@ -11,28 +11,39 @@ use crate::builder::Shared;
 use crate::cluster::Cluster;
 use crate::error::{Failure, unexpected_reply};
 use crate::link::{Link, Supervisor};
-use crate::script;
+use crate::overlap::Overlap;
 use crate::url::{Address, Topology};
 
 pub(crate) enum Server {
-    Single(Arc<Link>),
+    /// With an [`Overlap`] if Sentinel named it.
+    Single(Arc<Link>, Option<Arc<Overlap>>),
     Cluster(Cluster),
 }
 
+/// What one connection leaves for the next.
+#[derive(Default)]
+pub(crate) struct Legacy {
+    cluster_nodes: Vec<Address>,
+    pub overlap: Arc<Overlap>,
+}
+
 impl Server {
-    /// `known_nodes` are from an earlier connection, if there was one.
     pub async fn connect(
         shared: &Arc<Shared>,
-        known_nodes: &[Address],
+        legacy: &Legacy,
     ) -> Result<(Self, Supervisor), BackendError> {
         match &shared.topology {
             Topology::Standalone(address) => {
                 let (link, supervisor) = Link::open(shared, address).await?;
-                Ok((Self::Single(link), supervisor))
+                Ok((Self::Single(link, None), supervisor))
             }
             Topology::Sentinel(sentinels) => {
                 let primary = sentinels.find_primary(shared).await?;
-                let (link, supervisor) = Link::open(shared, &primary.address).await?;
+                let (link, mut supervisor) = Link::open(shared, &primary.address).await?;
+                tokio::select! {
+                    cause = &mut supervisor => return Err(cause),
+                    made_up = legacy.overlap.make_up(&link) => made_up?,
+                }
                 let (sentinels, shared) = (sentinels.clone(), Arc::clone(shared));
                 let supervisor = async move {
                     tokio::select! {
@@ -41,9 +52,11 @@ impl Server {
                         cause = sentinels.replaced(&shared, &primary) => cause,
                     }
                 };
-                Ok((Self::Single(link), supervisor.boxed()))
+                let overlap = Some(Arc::clone(&legacy.overlap));
+                Ok((Self::Single(link, overlap), supervisor.boxed()))
             }
             Topology::Cluster(seeds) => {
+                let known_nodes = &legacy.cluster_nodes;
                 // Only as a last resort: an old address may belong to another cluster by now.
                 let cluster = match Cluster::connect(shared, seeds).await {
                     Err(error) if !known_nodes.is_empty() => {
@@ -56,17 +69,16 @@ impl Server {
         }
     }
 
-    pub fn known_nodes(&self) -> Vec<Address> {
-        match self {
-            Self::Single(_) => Vec::new(),
-            Self::Cluster(cluster) => cluster.nodes(),
+    pub fn close(self, legacy: &mut Legacy) {
+        if let Self::Cluster(cluster) = self {
+            legacy.cluster_nodes = cluster.nodes();
         }
     }
 
     /// Returns one reading for each key.
     pub async fn read(&self, keys: &[&[u8]]) -> Result<Vec<Reading>, Failure> {
         match self {
-            Self::Single(link) => {
+            Self::Single(link, _) => {
                 let readings = read_all(link, keys).await;
                 readings.map_err(|error| Failure::new(&link.address, &error))
             }
@@ -77,9 +89,11 @@ impl Server {
     /// Returns one reply for each step.
     pub async fn apply(&self, steps: &[&Step]) -> Result<Vec<Reply>, Failure> {
         match self {
-            Self::Single(link) => {
-                let send = |request| async move { link.send(&request, false).await };
-                let replies = script::apply(steps, send).await;
+            Self::Single(link, overlap) => {
+                if let Some(overlap) = overlap {
+                    overlap.note(steps, link.era());
+                }
+                let replies = link.apply(steps).await;
                 replies.map_err(|error| Failure::new(&link.address, &error))
             }
             Self::Cluster(cluster) => Box::pin(cluster.apply(steps)).await,
@@ -89,7 +103,7 @@ impl Server {
     /// Checks the servers that a trial of one key does not reach.
     pub async fn call_the_roll(&self) -> Result<(), Failure> {
         match self {
-            Self::Single(_) => Ok(()),
+            Self::Single(..) => Ok(()),
             Self::Cluster(cluster) => cluster.call_the_roll().await,
         }
     }

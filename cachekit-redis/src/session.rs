@@ -12,15 +12,17 @@ use cachekit::backend::{BackendError, BackendErrorKind, Step};
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::task::AbortHandle;
+use tokio::time::sleep;
 
 use crate::builder::Shared;
 use crate::lane::{Entrance, Lane, lane};
 use crate::requests::RollCall;
-use crate::server::Server;
+use crate::server::{Legacy, Server};
 use crate::settle::settle;
 
 /// Spares a server that turns us away a stream of handshakes.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
+const PAUSE_BEFORE_MAKING_UP: Duration = Duration::from_millis(100);
 
 pub(crate) struct Session {
     runtime: runtime::Id,
@@ -104,14 +106,16 @@ async fn run(
     mut steps: Lane<Step>,
     mut roll_calls: Lane<RollCall>,
 ) {
-    let mut known_nodes = Vec::new();
+    let mut legacy = Legacy::default();
     loop {
         tokio::select! {
             () = reads.has_calls() => {}
             () = steps.has_calls() => {}
             () = roll_calls.has_calls() => {}
+            // A new primary must hear of this instance's writes even if no call comes.
+            () = sleep(PAUSE_BEFORE_MAKING_UP), if legacy.overlap.is_possible() => {}
         }
-        match Server::connect(&shared, &known_nodes).await {
+        match Server::connect(&shared, &legacy).await {
             Ok((server, supervisor)) => {
                 let cause = tokio::select! {
                     biased;
@@ -121,7 +125,7 @@ async fn run(
                     cause = roll_calls.serve(&server) => cause,
                 };
                 tracing::debug!(target: "cachekit", %cause, "gave up a connection to Redis");
-                known_nodes = server.known_nodes();
+                server.close(&mut legacy);
                 reads.recover(&cause);
                 steps.recover(&cause);
                 roll_calls.recover(&cause);
@@ -131,7 +135,7 @@ async fn run(
                 steps.refuse(&cause);
                 roll_calls.refuse(&cause);
                 if cause.kind() != BackendErrorKind::Unreachable {
-                    tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
+                    sleep(PAUSE_AFTER_REFUSAL).await;
                 }
             }
         }

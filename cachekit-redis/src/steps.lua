@@ -106,6 +106,16 @@ local function set(bytes, ends, must)
   return true
 end
 
+-- Tries a write that changes nothing, to learn if the server is full and to fail on a replica.
+local function probe()
+  if full ~= nil then return end
+  local unmet = held == '' and 'XX' or 'NX'
+  local answer = try('SET', key, '-', unmet, 'PX', '1')
+  local refusal = answer and answer.err
+  full = refusal and find(refusal, 'OOM', 1, true) and true or false
+  if refusal and not full then call('SET', key, '-', unmet, 'PX', '1') end
+end
+
 local function delete()
   local following = KEYS[index + 1]
   if following == key then
@@ -113,11 +123,8 @@ local function delete()
     -- step, which reads this as somebody else's data.
     return set('-', now + 1000, true)
   end
-  if following and full == nil then
-    -- Changes nothing, since the key exists. After the DEL it would be too late to ask.
-    local answer = try('SET', key, '-', 'NX', 'PX', '1')
-    full = answer and answer.err ~= nil and find(answer.err, 'OOM', 1, true) ~= nil
-  end
+  -- After the DEL it would be too late to ask.
+  if following then probe() end
   call('DEL', key)
   return true
 end
@@ -146,10 +153,15 @@ local function save(must)
     bytes = pack('>BBI4I4I6', FORMAT, kind, high, low, floor_until) .. rest
   end
   if floor_until > ends then ends = floor_until end
-  if ends <= now then return held == '' or delete() end
-  -- A write would empty near caches for nothing. The bytes decide the expiry of these records.
-  if bytes == held and not (body or token or value_at) then return true end
-  return set(bytes, ends, must)
+  if ends <= now then
+    if held ~= '' then return delete() end
+  elseif bytes ~= held or body or token or value_at then
+    return set(bytes, ends, must)
+  end
+  -- Nothing has changed, and a write would empty near caches for nothing. But a primary that has
+  -- just been demoted must not acknowledge an eviction that its successor never sees.
+  if must then probe() end
+  return true
 end
 
 -- No two calls give the same bytes.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use cachekit::backend::BackendErrorKind;
+use cachekit::backend::{Backend, BackendErrorKind};
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{Proxy, Redis, eventually};
 use tokio::runtime::{Builder, Runtime};
@@ -130,6 +130,19 @@ async fn a_demoted_primary_is_not_read_from_until_it_is_promoted() {
     .await;
     redis.promote().await;
     assert_ne!(read(&backend, "key").await.era, before);
+}
+
+#[tokio::test]
+async fn a_primary_that_was_just_demoted_acknowledges_no_eviction_even_of_nothing() {
+    for release in releases() {
+        let (redis, other) = tokio::join!(release.start(), Redis::start());
+        let backend = open(&redis.url());
+        ping(&backend).await.unwrap();
+        let port = other.port().to_string();
+        redis.run(&["REPLICAOF", "127.0.0.1", &port]).await;
+        let refusal = backend.apply(vec![step("absent", evict(None))]).await;
+        assert_eq!(refusal.unwrap_err().kind(), BackendErrorKind::ReadOnly);
+    }
 }
 
 #[tokio::test]

@@ -180,19 +180,19 @@ async fn a_snapshot_brings_back_what_was_evicted_only_if_the_cache_is_kept_warm(
     assert_eq!(price_after_a_restart_from_a_snapshot(true).await, 0);
 }
 
-async fn write_behind_the_back_of(replica: &Redis, primary: &Redis, shop: &Shop) {
+async fn write_behind_the_back_of(replica: &Redis, primary: &Redis, shop: &Shop, url: &str) {
     shop.comes_to_hit(0).await;
     replica.catch_up_with(primary).await;
     replica.stall_replication().await;
-    shop.set_price(1).await;
-    shop.cache.shutdown().await;
+    // Another instance, and gone before the failover, so that only the era can tell.
+    shop.peer(Shop::patient(url)).set_price(1).await;
 }
 
 #[tokio::test]
 async fn a_lagging_replica_that_sentinel_promotes_brings_nothing_back() {
     let group = Sentinel::start().await;
     let (shop, replica) = (Shop::at(&group.url()), group.replica().await);
-    write_behind_the_back_of(replica, group.primary().await, &shop).await;
+    write_behind_the_back_of(replica, group.primary().await, &shop, &group.url()).await;
     group.kill_primary().await;
     assert!(replica.query::<bool>(&["EXISTS", ENTRY]).await);
     shop.comes_to_hit(1).await;
@@ -203,7 +203,7 @@ async fn a_lagging_replica_that_a_cluster_promotes_brings_nothing_back() {
     let cluster = Cluster::start_replicated().await;
     let (shop, owner) = (Shop::at(&cluster.url()), cluster.owner_of(ENTRY).await);
     let replica = cluster.partner_of(owner);
-    write_behind_the_back_of(replica, owner, &shop).await;
+    write_behind_the_back_of(replica, owner, &shop, &cluster.url()).await;
     cluster.kill_primary(owner).await;
     assert!(replica.query::<bool>(&["EXISTS", ENTRY]).await);
     shop.comes_to_hit(1).await;

@@ -4,10 +4,17 @@ use std::cell::Cell;
 
 use cachekit::backend::{Backend, Reply};
 use cachekit_redis::RedisBackend;
-use cachekit_tests::{Cluster, Redis, Sentinel, eventually};
+use cachekit_tests::{Cluster, Proxy, Redis, Sentinel, eventually};
 use futures_util::future::join_all;
 
+use crate::shop::Shop;
 use crate::support::*;
+
+/// Sentinels can then neither demote `primary` nor disconnect its clients.
+async fn resist_demotion(primary: &Redis) {
+    let forbid = "ACL SETUSER default -slaveof -replicaof -client";
+    primary.run(&Vec::from_iter(forbid.split(' '))).await;
+}
 
 async fn eventually_in_a_new_era(backend: &RedisBackend, key: &str, old: u64) {
     eventually("the new primary answers", || async {
@@ -22,17 +29,8 @@ async fn a_failover_is_followed_while_the_old_primary_still_calls_itself_one() {
     let group = Sentinel::start().await;
     let backend = open(&group.url());
     let era = read(&backend, "key").await.era;
-    // So that the sentinel can neither demote it nor disconnect its clients.
     let old = group.primary().await;
-    let forbid = [
-        "ACL",
-        "SETUSER",
-        "default",
-        "-slaveof",
-        "-replicaof",
-        "-client",
-    ];
-    old.run(&forbid).await;
+    resist_demotion(old).await;
     group.fail_over().await;
     eventually_in_a_new_era(&backend, "key", era).await;
     assert!(old.is_primary().await);
@@ -44,6 +42,23 @@ async fn a_failover_is_followed_while_the_old_primary_still_calls_itself_one() {
             .query::<bool>(&["EXISTS", "key"])
             .await
     );
+}
+
+#[tokio::test]
+async fn a_write_that_went_to_the_old_primary_reaches_the_new_one_when_its_instance_does() {
+    let group = Sentinel::start().await;
+    let link = Proxy::to(group.sentinels()[0].port());
+    let writer = Shop::patient(&link.reroute(&group.url()));
+    writer.comes_to_hit(0).await;
+    resist_demotion(group.primary().await).await;
+    link.cut();
+    group.fail_over().await;
+    let reader = writer.peer(Shop::patient(&group.url()));
+    reader.comes_to_hit(0).await;
+    writer.set_price(1).await;
+    assert_eq!(reader.price().await, 0);
+    link.heal();
+    eventually("the write is seen", || async { reader.price().await == 1 }).await;
 }
 
 #[tokio::test]
