@@ -29,6 +29,11 @@ async fn is_never_stale(url: &str, owner: &Redis) {
     reader.comes_to_hit_near(5).await;
     owner.run(&["CLIENT", "KILL", "TYPE", "normal"]).await;
     writer.set_price(6).await;
+    // Its reads on a new connection must not vouch for what it read on the old one.
+    eventually("it has reconnected", || async {
+        reader.cache.ping().await.is_ok()
+    })
+    .await;
     reader.comes_to_hit_near(6).await;
 
     let loads = reader.stats().loads;

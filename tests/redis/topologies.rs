@@ -103,6 +103,19 @@ async fn a_cluster_is_followed_through_a_planned_failover_and_a_crash() {
 }
 
 #[tokio::test]
+async fn steps_may_delete_a_key_and_write_it_again_while_its_slot_is_moving() {
+    let cluster = Cluster::start().await;
+    let backend = open(&cluster.url());
+    apply(&backend, "a", lease()).await;
+    let (slot, to) = (cluster.slot_of("a").await, cluster.owner_of("b").await);
+    let migration = cluster.begin_migration(slot, to).await;
+    let steps = vec![step("a", evict(None)), step("a", put(1))];
+    assert_eq!(backend.apply(steps).await.unwrap()[1], Reply::Stored);
+    migration.finish().await;
+    assert_eq!(version_in(&read(&backend, "a").await), Some(1));
+}
+
+#[tokio::test]
 async fn no_step_or_read_is_lost_while_slots_move_under_load() {
     join_all(releases().map(|release| async {
         let cluster = Cluster::start_with(release, 3, false).await;
