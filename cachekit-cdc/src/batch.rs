@@ -1,0 +1,103 @@
+//! The evictions of the changes that have been read and not yet sent.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use cachekit::{Eviction, Key, Version};
+use tokio::time::Instant;
+
+use crate::rule::{Row, Rule, Template};
+
+/// A batch is sent at this size even in the middle of a transaction, which bounds memory.
+const FULL: usize = 2048;
+
+/// Names change data capture in the cache's statistics and logs.
+const ORIGIN: &str = "cachekit_cdc";
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    keys: HashMap<Key, Option<Version>>,
+    tags: HashSet<Key>,
+    /// Why the whole namespace must go, if it must.
+    clear: Option<String>,
+    oldest_commit: Option<Instant>,
+}
+
+impl Batch {
+    /// Adds an insert (only `new`), an update (both) or a delete (only `old`).
+    pub fn add_change(&mut self, rule: &Rule, old: Option<&Row>, new: Option<&Row>) {
+        let version = match new {
+            Some(new) => new.version,
+            None => {
+                (old.and_then(|old| old.version)).map(|last| last.get().saturating_add(1).into())
+            }
+        };
+        let moved_from = old.filter(|old| new.is_none_or(|new| new.cells != old.cells));
+        for row in moved_from.into_iter().chain(new) {
+            if self.add_row(rule, row, version).is_none() {
+                let table = &rule.table;
+                self.clear(|| format!("a change to {table} did not carry what its keys need"));
+            }
+        }
+    }
+
+    fn add_row(&mut self, rule: &Rule, row: &Row, version: Option<Version>) -> Option<()> {
+        let keys_of = |template| Template::keys_of(template, row);
+        for template in &rule.keys {
+            for key in keys_of(template)? {
+                let floor = self.keys.entry(key).or_default();
+                *floor = version.max(*floor);
+            }
+        }
+        for template in &rule.tags {
+            self.tags.extend(keys_of(template)?);
+        }
+        Some(())
+    }
+
+    /// Asks for the whole namespace to be cleared, for a change whose keys cannot be known.
+    pub fn clear(&mut self, reason: impl FnOnce() -> String) {
+        self.clear.get_or_insert_with(reason);
+    }
+
+    pub fn reason_to_clear(&self) -> Option<&str> {
+        self.clear.as_deref()
+    }
+
+    /// Notes that the change being read was committed `age` ago.
+    pub fn note_age(&mut self, age: Duration) {
+        let now = Instant::now();
+        (self.oldest_commit).get_or_insert_with(|| now.checked_sub(age).unwrap_or(now));
+    }
+
+    pub fn oldest_commit(&self) -> Option<Instant> {
+        self.oldest_commit
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty() && self.tags.is_empty() && self.clear.is_none()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.keys.len() + self.tags.len() >= FULL
+    }
+
+    /// Keys are evicted even with a clear, since only they leave floors.
+    pub fn evictions(&self) -> Vec<Eviction> {
+        let mut by_version: HashMap<Option<Version>, Vec<Key>> = HashMap::new();
+        for (key, version) in &self.keys {
+            by_version.entry(*version).or_default().push(key.clone());
+        }
+        let keys = by_version.into_iter().map(|(version, keys)| {
+            (version.into_iter()).fold(eviction().keys(keys), Eviction::version)
+        });
+        let tags = (!self.tags.is_empty())
+            .then(|| self.tags.iter().cloned().fold(eviction(), Eviction::tag));
+        let everything = self.clear.as_ref().map(|_| eviction().all());
+        keys.chain(tags).chain(everything).collect()
+    }
+}
+
+pub(crate) fn eviction() -> Eviction {
+    Eviction::new().origin(ORIGIN)
+}

@@ -1,0 +1,286 @@
+//! The followed tables and their publication, as the system catalogs describe them now.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sqlx::postgres::PgRow;
+use sqlx::postgres::types::Oid;
+use sqlx::{Error as SqlError, Row};
+
+use super::Postgres;
+use super::column::Kind;
+use crate::error::{Error, Problem};
+use crate::rule::{Described, Rule, TableName};
+
+/// Each named table, and all of its partitions and children.
+///
+/// `revision` moves with any change to a column or to an enum's labels, even one that rewrites
+/// the values and keeps the type.
+const TABLES: &str = "
+    WITH RECURSIVE tree (rule, oid, is_named) AS (
+        SELECT rule, coalesce(to_regclass(exact), to_regclass(lower(exact)))::oid, true
+        FROM unnest($1::text[]) WITH ORDINALITY AS named (exact, rule)
+      UNION
+        SELECT rule, inhrelid, false FROM tree JOIN pg_inherits ON inhparent = tree.oid
+    )
+    SELECT rule, c.oid, is_named, format('%I.%I', nspname, relname) AS name,
+        relkind = 'p' AS is_partitioned, relkind IN ('r', 'p') AND relpersistence = 'p' AS is_logged,
+        pg_has_role(relowner, 'USAGE') AS is_owned,
+        EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate) AS has_primary_key,
+        columns.*
+    FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+    LEFT JOIN pg_index i ON indrelid = c.oid AND indisvalid AND indimmediate
+        AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END,
+    LATERAL (
+        SELECT coalesce(array_agg(attname::text ORDER BY attnum), '{}') AS names,
+            coalesce(array_agg(atttypid ORDER BY attnum), '{}') AS types,
+            coalesce(array_agg(attgenerated::text ORDER BY attnum), '{}') AS generated,
+            coalesce(array_agg(relreplident = 'f' OR coalesce(
+                attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]), false
+            ) ORDER BY attnum), '{}') AS in_identity,
+            coalesce(sum(a.xmin::text::int8 + coalesce(
+                (SELECT sum(e.xmin::text::int8) FROM pg_enum e WHERE enumtypid = atttypid), 0
+            )), 0)::text AS revision
+        FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    ) AS columns
+    ORDER BY rule, is_named DESC, c.oid";
+
+/// What is underneath each type, through any number of domains.
+const TYPES: &str = "
+    WITH RECURSIVE chain (start, oid) AS (
+        SELECT oid, oid FROM unnest($1::oid[]) AS given (oid)
+      UNION
+        SELECT start, typbasetype FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd'
+    )
+    SELECT start, typname::text, typtype = 'e', format_type(oid, NULL)
+    FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd'";
+
+/// Row filters and column lists are read through JSON because older servers lack them.
+const PUBLICATION: &str = "
+    SELECT p.oid, pg_has_role(pubowner, 'USAGE'),
+        pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot,
+        prrelid, prrelid::regclass::text,
+        coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL
+    FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid WHERE pubname = $1";
+
+#[derive(Hash, PartialEq)]
+pub(super) struct Catalog {
+    /// For each rule, the table that it names and then that table's descendants.
+    pub families: Vec<Vec<Table>>,
+    pub kinds: BTreeMap<u32, Kind>,
+    pub publication: Option<Publication>,
+}
+
+#[derive(Hash, PartialEq)]
+pub(super) struct Table {
+    pub oid: u32,
+    /// Qualified, and quoted for SQL.
+    pub name: String,
+    pub is_owned: bool,
+    is_partitioned: bool,
+    is_logged: bool,
+    has_primary_key: bool,
+    columns: Vec<Described<Kind>>,
+    /// For each column, whether updates and deletes log its old value.
+    in_identity: Vec<bool>,
+    /// Postgres refuses updates to such a table once it is published.
+    has_virtual_identity: bool,
+    revision: String,
+}
+
+#[derive(Hash, PartialEq)]
+pub(super) struct Publication {
+    oid: u32,
+    pub is_owned: bool,
+    pub has_our_options: bool,
+    pub members: BTreeMap<u32, Member>,
+}
+
+#[derive(Hash, PartialEq)]
+pub(super) struct Member {
+    pub name: String,
+    /// It has no row filter and no column list.
+    pub is_whole: bool,
+}
+
+type Types = BTreeMap<u32, (Kind, String)>;
+
+impl Catalog {
+    pub async fn read(session: &mut Postgres, rules: &[Rule]) -> Result<Self, Error> {
+        let names: Vec<_> = rules.iter().map(|rule| quoted(&rule.table)).collect();
+        let tables = sqlx::query(TABLES).bind(names);
+        let rows = tables.fetch_all(&mut session.connection).await?;
+        let types = read_types(session, &rows).await?;
+        let mut families: Vec<Vec<Table>> = rules.iter().map(|_| Vec::new()).collect();
+        for row in &rows {
+            let ordinal: i64 = row.try_get("rule")?;
+            if let Some(family) = families.get_mut((ordinal as usize).wrapping_sub(1)) {
+                family.push(Table::from_row(row, &types)?);
+            }
+        }
+        Ok(Self {
+            families,
+            kinds: types
+                .into_iter()
+                .map(|(id, (kind, _))| (id, kind))
+                .collect(),
+            publication: read_publication(session).await?,
+        })
+    }
+
+    pub fn problems(&self, rules: &[Rule]) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (rule, family) in rules.iter().zip(&self.families) {
+            let Some(named) = family.first() else {
+                problems.push(rule.problem_with_table("does not exist"));
+                continue;
+            };
+            problems.extend(rule.problems_with(&named.columns));
+            problems.extend(leaves(family).filter_map(|table| table.problem(rule)));
+        }
+        problems
+    }
+
+    /// The tables that belong in the publication. Publishing one that has no replica identity
+    /// would make the application's own updates fail.
+    pub fn publishable(&self) -> BTreeMap<u32, &Table> {
+        let mut tables = Vec::new();
+        for family in &self.families {
+            match family.first() {
+                // Only a primary key promises that future partitions will have an identity too.
+                Some(root)
+                    if root.is_partitioned
+                        && root.has_primary_key
+                        && leaves(family).all(Table::is_safe_to_publish) =>
+                {
+                    tables.push(root);
+                }
+                _ => tables.extend(leaves(family).filter(|table| table.is_safe_to_publish())),
+            }
+        }
+        tables.into_iter().map(|table| (table.oid, table)).collect()
+    }
+
+    /// A followed table whose changes do not reach the log, if there is one.
+    pub fn unpublished(&self) -> Option<&Table> {
+        let is_published = |table: &Table| {
+            let publication = self.publication.as_ref().filter(|p| p.has_our_options);
+            let member = publication.and_then(|p| p.members.get(&table.oid));
+            member.is_some_and(|member| member.is_whole)
+        };
+        self.families.iter().find_map(|family| {
+            let root = family.first()?;
+            let through_root = root.is_partitioned && is_published(root);
+            leaves(family).find(|leaf| !(leaf.is_logged && (through_root || is_published(leaf))))
+        })
+    }
+}
+
+/// The members of a family that hold rows.
+fn leaves(family: &[Table]) -> impl Iterator<Item = &Table> {
+    family.iter().filter(|table| !table.is_partitioned)
+}
+
+impl Table {
+    fn from_row(row: &PgRow, types: &Types) -> Result<Self, SqlError> {
+        let names: Vec<String> = row.try_get("names")?;
+        let type_ids: Vec<Oid> = row.try_get("types")?;
+        let generated: Vec<String> = row.try_get("generated")?;
+        let in_identity: Vec<bool> = row.try_get("in_identity")?;
+        let columns = names.into_iter().zip(type_ids).zip(&generated);
+        let columns = columns.map(|((name, Oid(id)), generated)| {
+            let (kind, type_name) = types.get(&id).cloned().unwrap_or_default();
+            Described {
+                name,
+                type_name,
+                kind,
+                logged: generated.is_empty(),
+            }
+        });
+        Ok(Self {
+            oid: row.try_get::<Oid, _>("oid")?.0,
+            name: row.try_get("name")?,
+            is_owned: row.try_get("is_owned")?,
+            is_partitioned: row.try_get("is_partitioned")?,
+            is_logged: row.try_get("is_logged")?,
+            has_primary_key: row.try_get("has_primary_key")?,
+            columns: columns.collect(),
+            has_virtual_identity: (generated.iter().zip(&in_identity))
+                .any(|(generated, in_identity)| generated == "v" && *in_identity),
+            in_identity,
+            revision: row.try_get("revision")?,
+        })
+    }
+
+    fn is_safe_to_publish(&self) -> bool {
+        self.is_logged && self.in_identity.contains(&true) && !self.has_virtual_identity
+    }
+
+    fn problem(&self, rule: &Rule) -> Option<Problem> {
+        let (name, line) = (&self.name, rule.line);
+        let problem = |fault: &str| Problem::new(format!("config line {line}: {name} {fault}"));
+        if !self.is_logged {
+            return Some(problem(
+                "is a view or an unlogged or foreign table, whose changes are not in the WAL",
+            ));
+        }
+        if self.has_virtual_identity {
+            return Some(problem(
+                "has a virtual generated column in its replica identity, so publishing it would \
+                 make its updates fail",
+            ));
+        }
+        let places = rule.places_in(&self.columns);
+        let needed = places.cells.into_iter().flatten().chain(places.version);
+        let lacking: Vec<_> = needed
+            .filter(|&place| self.in_identity.get(place) != Some(&true))
+            .map(|place| self.columns[place].name.as_str())
+            .collect();
+        let fault = if !self.is_safe_to_publish() {
+            "has no replica identity, so publishing it would make its updates fail".to_owned()
+        } else if !lacking.is_empty() {
+            let lacking = lacking.join(", ");
+            format!("does not log the old value of {lacking} when a row is updated or deleted")
+        } else {
+            return None;
+        };
+        Some(problem(&fault).fixed_by(format!("ALTER TABLE {name} REPLICA IDENTITY FULL;")))
+    }
+}
+
+async fn read_types(session: &mut Postgres, tables: &[PgRow]) -> Result<Types, SqlError> {
+    let mut ids = BTreeSet::new();
+    for row in tables {
+        ids.extend(row.try_get::<Vec<Oid>, _>("types")?.iter().map(|id| id.0));
+    }
+    let query = sqlx::query_as(TYPES).bind(ids.into_iter().map(Oid).collect::<Vec<_>>());
+    let rows: Vec<(Oid, String, bool, String)> = query.fetch_all(&mut session.connection).await?;
+    let types = rows.into_iter();
+    Ok(types
+        .map(|(Oid(id), base, is_enum, shown)| (id, (Kind::of(&base, is_enum), shown)))
+        .collect())
+}
+
+async fn read_publication(session: &mut Postgres) -> Result<Option<Publication>, SqlError> {
+    let query = sqlx::query_as(PUBLICATION).bind(&session.slot);
+    type Fields = (Oid, bool, bool, Option<Oid>, Option<String>, bool);
+    let rows: Vec<Fields> = query.fetch_all(&mut session.connection).await?;
+    let Some(&(Oid(oid), is_owned, has_our_options, ..)) = rows.first() else {
+        return Ok(None);
+    };
+    let members = rows.into_iter().filter_map(|(.., table, name, is_whole)| {
+        let name = name?;
+        Some((table?.0, Member { name, is_whole }))
+    });
+    Ok(Some(Publication {
+        oid,
+        is_owned,
+        has_our_options,
+        members: members.collect(),
+    }))
+}
+
+fn quoted(table: &TableName) -> String {
+    let parts = table.schema.iter().chain([&table.name]);
+    let parts = parts.map(|part| format!("\"{}\"", part.replace('"', "\"\"")));
+    parts.collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,215 @@
+//! The replication connection, which sqlx cannot make.
+//!
+//! Polling the slot through SQL needs none, but each poll decodes the WAL again from the slot's
+//! restart point, and on a busy server that alone takes longer than the lag may be.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::authentication::{md5_hash, sasl};
+use postgres_protocol::message::backend::{ErrorResponseBody, Header, Message};
+use postgres_protocol::message::frontend;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::transport::{self, Secrets, Socket};
+use super::{APPLICATION_NAME, Postgres, server_error};
+use crate::error::Error;
+
+const READ_SIZE: usize = 64 * 1024;
+const COPY_BOTH_RESPONSE: u8 = b'W';
+const UNDEFINED_OBJECT: &str = "42704";
+
+pub(crate) enum Frame {
+    /// One pgoutput message.
+    Data(Bytes),
+    /// The server has sent everything that was committed before this position.
+    Keepalive(u64),
+    /// The slot holds changes from a time when its publication did not exist.
+    Undecodable,
+}
+
+pub(super) struct Stream {
+    socket: Box<dyn Socket>,
+    input: BytesMut,
+    output: BytesMut,
+}
+
+impl Stream {
+    /// Starts at the slot's own position.
+    pub async fn start(session: &Postgres, has_encoding: bool) -> Result<Self, Error> {
+        let (options, slot) = (&session.address.0, &session.slot);
+        let mut stream = Self {
+            socket: transport::connect(options).await?,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+        };
+        let parameters = [
+            ("user", options.get_username()),
+            ("database", &session.database),
+            ("options", options.get_options().unwrap_or_default()),
+            ("replication", "database"),
+            ("application_name", APPLICATION_NAME),
+            // Converting from SQL_ASCII would stop the stream for good at the first stray byte.
+            (
+                "client_encoding",
+                if has_encoding { "UTF8" } else { "SQL_ASCII" },
+            ),
+            ("DateStyle", "ISO"),
+            ("TimeZone", "UTC"),
+            ("bytea_output", "hex"),
+            ("wal_sender_timeout", "30s"),
+        ];
+        frontend::startup_message(parameters, &mut stream.output)?;
+        let password = Secrets::of(options).password();
+        stream.log_in(options.get_username(), &password).await?;
+
+        let start = format!(
+            "START_REPLICATION SLOT {slot} LOGICAL 0/0 (proto_version '1', publication_names '{slot}')"
+        );
+        frontend::query(&start, &mut stream.output)?;
+        stream.flush().await?;
+        while let Some(message) = stream.read().await? {
+            if let Message::ErrorResponse(body) = message {
+                return Err(Refusal::of(&body).into());
+            }
+        }
+        Ok(stream)
+    }
+
+    async fn log_in(&mut self, user: &str, password: &[u8]) -> Result<(), Error> {
+        let mut scram = sasl::ScramSha256::new(password, sasl::ChannelBinding::unsupported());
+        loop {
+            self.flush().await?;
+            let message = self.read().await?;
+            let output = &mut self.output;
+            match message {
+                Some(Message::AuthenticationCleartextPassword) => {
+                    frontend::password_message(password, output)?;
+                }
+                Some(Message::AuthenticationMd5Password(body)) => {
+                    let hash = md5_hash(user.as_bytes(), password, body.salt());
+                    frontend::password_message(hash.as_bytes(), output)?;
+                }
+                Some(Message::AuthenticationSasl(_)) => {
+                    frontend::sasl_initial_response(sasl::SCRAM_SHA_256, scram.message(), output)?;
+                }
+                Some(Message::AuthenticationSaslContinue(body)) => {
+                    scram.update(body.data())?;
+                    frontend::sasl_response(scram.message(), output)?;
+                }
+                Some(Message::AuthenticationSaslFinal(body)) => scram.finish(body.data())?,
+                Some(Message::ErrorResponse(body)) => return Err(Refusal::of(&body).into()),
+                Some(Message::ReadyForQuery(_)) => return Ok(()),
+                _ => {}
+            }
+        }
+    }
+
+    /// Nothing is lost if the future is dropped.
+    pub async fn receive(&mut self) -> Result<Frame, Error> {
+        loop {
+            match self.read().await? {
+                Some(Message::CopyData(body)) => {
+                    let frame = Frame::parse(body.into_bytes());
+                    return frame.ok_or_else(|| Error::unavailable("it sent an unreadable frame"));
+                }
+                Some(Message::ErrorResponse(body)) => {
+                    return match Refusal::of(&body) {
+                        refusal if refusal.code == UNDEFINED_OBJECT => Ok(Frame::Undecodable),
+                        refusal => Err(refusal.into()),
+                    };
+                }
+                Some(Message::CopyDone | Message::CommandComplete(_)) => {
+                    return Err(Error::unavailable("it is shutting down"));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Lets the slot move to `position`, and asks for a keepalive in return.
+    pub async fn acknowledge(&mut self, position: u64) -> Result<(), Error> {
+        let mut update = vec![b'r'];
+        let (written, flushed, applied, clock) = (position, position, position, 0);
+        for field in [written, flushed, applied, clock] {
+            update.put_u64(field);
+        }
+        update.put_u8(1);
+        frontend::CopyData::new(update.as_slice())?.write(&mut self.output);
+        Ok(self.flush().await?)
+    }
+
+    /// Waits for the server to hang up, by when it has taken the last position and freed the slot.
+    pub async fn close(mut self) -> io::Result<()> {
+        frontend::terminate(&mut self.output);
+        self.flush().await?;
+        tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await?;
+        Ok(())
+    }
+
+    /// The next message, or `None` for the one that begins the stream, which the parser lacks.
+    async fn read(&mut self) -> io::Result<Option<Message>> {
+        loop {
+            if let Some(header) = Header::parse(&self.input)?
+                && let length = 1 + header.len() as usize
+                && self.input.len() >= length
+            {
+                if header.tag() != COPY_BOTH_RESPONSE {
+                    return Message::parse(&mut self.input);
+                }
+                self.input.advance(length);
+                return Ok(None);
+            }
+            self.input.reserve(READ_SIZE);
+            if self.socket.read_buf(&mut self.input).await? == 0 {
+                return Err(io::Error::other("it closed the replication connection"));
+            }
+        }
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        self.socket.write_all_buf(&mut self.output).await?;
+        self.socket.flush().await
+    }
+}
+
+impl Frame {
+    fn parse(mut bytes: Bytes) -> Option<Self> {
+        /// Two positions and a time.
+        const DATA_HEADER: usize = 24;
+        match bytes.try_get_u8().ok()? {
+            b'w' if bytes.len() > DATA_HEADER => Some(Self::Data(bytes.split_off(DATA_HEADER))),
+            b'k' => bytes.try_get_u64().ok().map(Self::Keepalive),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Refusal {
+    code: String,
+    message: String,
+}
+
+impl Refusal {
+    fn of(body: &ErrorResponseBody) -> Self {
+        let mut refusal = Self::default();
+        let mut fields = body.fields();
+        while let Ok(Some(field)) = fields.next() {
+            let text = String::from_utf8_lossy(field.value_bytes()).into_owned();
+            match field.type_() {
+                b'C' => refusal.code = text,
+                b'M' => refusal.message = text,
+                _ => {}
+            }
+        }
+        refusal
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        server_error(&refusal.code, &refusal.message)
+    }
+}

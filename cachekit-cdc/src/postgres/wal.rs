@@ -1,0 +1,319 @@
+//! Turns the slot's stream into evictions.
+
+use std::collections::HashMap;
+
+use pg_walstream::{
+    ColumnData, ColumnInfo, LogicalReplicationMessage as Message, LogicalReplicationParser,
+    TupleData,
+};
+
+use super::Postgres;
+use super::catalog::Catalog;
+use super::column::Kind;
+use super::snapshot::{self, Snapshot};
+use super::stream::{Frame, Stream};
+use crate::batch::Batch;
+use crate::cell::Cell;
+use crate::checkpoint::{Checkpoint, Checkpoints};
+use crate::error::Error;
+use crate::follow::in_time;
+use crate::rule::{Places, Row, Rule};
+use crate::source::{Log, Review, ServerClock, fingerprint};
+
+/// Postgres counts microseconds from the year 2000.
+const EPOCH: i64 = 946_684_800_000_000;
+
+pub(crate) struct Wal<'a> {
+    session: Postgres,
+    stream: Stream,
+    parser: LogicalReplicationParser,
+    rules: &'a [Rule],
+    catalog: Catalog,
+    relations: HashMap<u32, Relation<'a>>,
+    clock: ServerClock,
+    fingerprint: u64,
+    position: u64,
+    /// Set if reading began without a checkpoint: transactions before it may have been missed.
+    barrier: Option<u32>,
+    /// The commit time of the transaction being read.
+    reading: Option<i64>,
+    /// Transactions that have been read, and are not known to be visible.
+    unseen: Vec<u32>,
+}
+
+impl<'a> Wal<'a> {
+    pub(super) async fn open(
+        mut session: Postgres,
+        rules: &'a [Rule],
+        checkpoints: &Checkpoints,
+    ) -> Result<Self, Error> {
+        let catalog = Catalog::read(&mut session, rules).await?;
+        let has_encoding = session.server().await?.has_encoding;
+        let stream = in_time(Stream::start(&session, has_encoding)).await?;
+        // Read now that the slot is ours, since nothing else can move it any more.
+        let server = session.server().await?;
+        let Some((position, wal_end)) = server.slot_position.zip(server.wal_end) else {
+            return Err(Error::unavailable("the replication slot has gone"));
+        };
+        let fingerprint = fingerprint(&(&server.timeline, &catalog), rules);
+        let stored = checkpoints.positions(fingerprint).await;
+        // A slot past the checkpoint skips changes; a checkpoint past the WAL's end is of a
+        // database that has since been restored.
+        let resumed = (stored.iter().filter_map(|text| parse_position(text)))
+            .any(|stored| (position..=wal_end).contains(&stored));
+        let barrier = match resumed {
+            true => None,
+            false => Some(snapshot::barrier(&mut session).await?),
+        };
+        Ok(Self {
+            session,
+            stream,
+            parser: LogicalReplicationParser::with_protocol_version(1),
+            rules,
+            catalog,
+            relations: HashMap::new(),
+            clock: ServerClock::new(server.now),
+            fingerprint,
+            position,
+            barrier,
+            reading: None,
+            unseen: Vec::new(),
+        })
+    }
+
+    fn apply(&mut self, message: Message, batch: &mut Batch) {
+        match message {
+            Message::Begin { timestamp, xid, .. } => {
+                self.reading = Some(timestamp.saturating_add(EPOCH));
+                self.unseen.push(xid);
+            }
+            Message::Commit { end_lsn, .. } => {
+                self.reading = None;
+                self.position = self.position.max(end_lsn);
+            }
+            Message::Relation {
+                relation_id,
+                columns,
+                ..
+            } => self.learn(relation_id, &columns),
+            Message::Insert { relation_id, tuple } => {
+                self.add(relation_id, Change::Insert(&tuple), batch);
+            }
+            Message::Update {
+                relation_id,
+                old_tuple,
+                new_tuple,
+                ..
+            } => {
+                let change = Change::Update(old_tuple.as_ref(), &new_tuple);
+                self.add(relation_id, change, batch);
+            }
+            Message::Delete {
+                relation_id,
+                old_tuple,
+                ..
+            } => {
+                self.add(relation_id, Change::Delete(&old_tuple), batch);
+            }
+            Message::Truncate { .. } => batch.clear(|| "a table was truncated".into()),
+            _ => {}
+        }
+    }
+
+    /// Takes a table's layout from the stream, which has it as it was when the change was made.
+    fn learn(&mut self, oid: u32, columns: &[ColumnInfo]) {
+        let names: Vec<&str> = columns.iter().map(|column| &*column.name).collect();
+        let rules = (self.rules.iter().zip(&self.catalog.families))
+            .filter(|(_, family)| family.iter().any(|table| table.oid == oid))
+            .map(|(rule, _)| (rule, rule.places_among(&names)));
+        let columns = columns.iter().map(|column| Column {
+            kind: self
+                .catalog
+                .kinds
+                .get(&column.type_id)
+                .copied()
+                .unwrap_or_default(),
+            in_identity: column.is_key(),
+        });
+        let relation = Relation {
+            rules: rules.collect(),
+            columns: columns.collect(),
+        };
+        self.relations.insert(oid, relation);
+    }
+
+    fn add(&self, oid: u32, change: Change<'_>, batch: &mut Batch) {
+        let relation = self.relations.get(&oid);
+        let Some(relation) = relation.filter(|relation| !relation.rules.is_empty()) else {
+            return batch.clear(|| "a table has been added or removed".into());
+        };
+        for (rule, places) in &relation.rules {
+            let old = change.has_old().then(|| {
+                relation.row(places, |place| {
+                    change.before(place, relation.columns[place].in_identity)
+                })
+            });
+            let new = change
+                .has_new()
+                .then(|| relation.row(places, |place| change.after(place)));
+            batch.add_change(rule, old.as_ref(), new.as_ref());
+        }
+    }
+}
+
+impl Log for Wal<'_> {
+    type Event = Frame;
+
+    fn resumed(&self) -> bool {
+        self.barrier.is_none()
+    }
+
+    async fn has_settled(&mut self) -> Result<bool, Error> {
+        let snapshot = Snapshot::take(&mut self.session).await?;
+        Ok(self
+            .barrier
+            .is_none_or(|barrier| snapshot.all_have_ended_before(barrier)))
+    }
+
+    async fn receive(&mut self) -> Result<Frame, Error> {
+        self.stream.receive().await
+    }
+
+    async fn decode(&mut self, frame: Frame, batch: &mut Batch) -> Result<(), Error> {
+        match frame {
+            Frame::Data(bytes) => match self.parser.parse_wal_message_bytes(bytes) {
+                Ok(parsed) => self.apply(parsed.message, batch),
+                Err(_) => batch.clear(|| "a change could not be decoded".into()),
+            },
+            // This is what keeps WAL from piling up while only other tables are written.
+            Frame::Keepalive(sent) if self.reading.is_none() => {
+                self.position = self.position.max(sent);
+            }
+            Frame::Keepalive(_) => {}
+            Frame::Undecodable => {
+                in_time(self.session.drop_slot()).await?;
+                return Err(Error::unavailable("the publication was dropped"));
+            }
+        }
+        if let Some(committed) = self.reading
+            && batch.oldest_commit().is_none()
+        {
+            batch.note_age(self.clock.since(committed));
+        }
+        Ok(())
+    }
+
+    async fn is_visible(&mut self) -> Result<bool, Error> {
+        if !self.unseen.is_empty() {
+            let snapshot = Snapshot::take(&mut self.session).await?;
+            self.unseen.retain(|&id| !snapshot.has_ended(id));
+        }
+        Ok(self.unseen.is_empty())
+    }
+
+    async fn review(&mut self) -> Result<Review, Error> {
+        let server = self.session.server().await?;
+        self.clock = ServerClock::new(server.now);
+        Error::unless_empty(server.problems())?;
+        if Catalog::read(&mut self.session, self.rules).await? != self.catalog {
+            return Ok(Review::Changed);
+        }
+        // Old servers also send transactions that evict nothing, which nobody else asks about.
+        self.is_visible().await?;
+        let unpublished = self.catalog.unpublished();
+        Ok(unpublished.map_or(Review::Unchanged, |table| {
+            Review::BlindTo(table.name.clone())
+        }))
+    }
+
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            fingerprint: self.fingerprint,
+            position: format!("{:X}/{:X}", self.position >> 32, self.position as u32),
+        }
+    }
+
+    async fn acknowledge(&mut self) -> Result<(), Error> {
+        self.stream.acknowledge(self.position).await
+    }
+
+    async fn close(self) {
+        let _ = self.stream.close().await;
+        let _ = sqlx::Connection::close(self.session.connection).await;
+    }
+}
+
+fn parse_position(text: &str) -> Option<u64> {
+    let (high, low) = text.split_once('/')?;
+    let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
+    Some(half(high)? << 32 | half(low)?)
+}
+
+/// A table or partition, as the stream last described it.
+struct Relation<'a> {
+    rules: Vec<(&'a Rule, Places)>,
+    columns: Vec<Column>,
+}
+
+struct Column {
+    kind: Kind,
+    in_identity: bool,
+}
+
+impl Relation<'_> {
+    fn row<'t>(&self, places: &Places, value: impl Fn(usize) -> Option<&'t ColumnData>) -> Row {
+        let cell = |place: usize| match value(place)? {
+            value if value.is_null() => Some(Cell::null()),
+            value => self.columns[place].kind.cell(&value.as_str()?),
+        };
+        let version = |place: usize| self.columns[place].kind.version(&value(place)?.as_str()?);
+        let cells = places.cells.iter();
+        Row {
+            cells: cells
+                .map(|place| place.and_then(cell).unwrap_or(Cell::UNKNOWN))
+                .collect(),
+            version: places.version.and_then(version),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Change<'t> {
+    Insert(&'t TupleData),
+    /// The old row is left out if its identity has not changed.
+    Update(Option<&'t TupleData>, &'t TupleData),
+    Delete(&'t TupleData),
+}
+
+impl<'t> Change<'t> {
+    fn has_old(self) -> bool {
+        !matches!(self, Self::Insert(_))
+    }
+
+    fn has_new(self) -> bool {
+        !matches!(self, Self::Delete(_))
+    }
+
+    /// Old values outside the replica identity arrive as nulls, which must not be believed.
+    fn before(self, place: usize, in_identity: bool) -> Option<&'t ColumnData> {
+        match self {
+            Self::Update(Some(row), _) | Self::Update(None, row) | Self::Delete(row)
+                if in_identity =>
+            {
+                row.get_column(place)
+            }
+            _ => None,
+        }
+    }
+
+    /// A large value that an update left alone is only in the old row.
+    fn after(self, place: usize) -> Option<&'t ColumnData> {
+        match self {
+            Self::Update(Some(old), new) if new.get_column(place)?.is_unchanged() => {
+                old.get_column(place).filter(|value| !value.is_null())
+            }
+            Self::Insert(new) | Self::Update(_, new) => new.get_column(place),
+            Self::Delete(_) => None,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What the follower needs from a database. `postgres` and `mysql` each provide it.
+
+use std::hash::Hash;
+use std::hash::Hasher;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::batch::Batch;
+use crate::checkpoint::{Checkpoint, Checkpoints};
+use crate::error::{Error, Problem};
+use crate::rule::Rule;
+
+/// One connection to a database, for everything but the log itself.
+pub(crate) trait Session: Sized {
+    /// A parsed URL.
+    type Address;
+    type Log<'a>: Log;
+
+    /// `name` tells this follower from others of the same database.
+    async fn connect(address: &Self::Address, name: &str) -> Result<Self, Error>;
+
+    /// Checks the server, the privileges and the tables, and changes nothing.
+    async fn check(&mut self, rules: &[Rule]) -> Result<Vec<Problem>, Error>;
+
+    /// Takes the lock that only one copy can hold, until the session ends.
+    async fn try_lead(&mut self) -> Result<bool, Error>;
+
+    /// Starts to read from one of `checkpoints`, or from the present if none still holds.
+    async fn open<'a>(
+        self,
+        rules: &'a [Rule],
+        checkpoints: &mut Checkpoints,
+    ) -> Result<Self::Log<'a>, Error>;
+}
+
+/// A database's log of committed changes, being read.
+pub(crate) trait Log {
+    type Event;
+
+    /// Whether reading began at a checkpoint, so that no change has been missed.
+    fn resumed(&self) -> bool;
+
+    /// Whether every transaction that reading from the present may have missed is now visible.
+    async fn has_settled(&mut self) -> Result<bool, Error>;
+
+    /// Waits for the next event. Nothing is lost if the future is dropped.
+    async fn receive(&mut self) -> Result<Self::Event, Error>;
+
+    async fn decode(&mut self, event: Self::Event, batch: &mut Batch) -> Result<(), Error>;
+
+    /// Whether other connections can see every change decoded so far.
+    async fn is_visible(&mut self) -> Result<bool, Error>;
+
+    /// Looks for changes that the log does not show, such as those to the schema.
+    async fn review(&mut self) -> Result<Review, Error>;
+
+    /// The place after the last transaction that has been decoded in full.
+    fn checkpoint(&self) -> Checkpoint;
+
+    /// Tells the server that it need not keep what precedes [`checkpoint`](Self::checkpoint).
+    async fn acknowledge(&mut self) -> Result<(), Error>;
+
+    async fn close(self);
+}
+
+pub(crate) enum Review {
+    Unchanged,
+    /// The log must be opened again.
+    Changed,
+    /// This table's changes do not reach the log.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    BlindTo(String),
+}
+
+/// The name of a follower's slot, publication or lock: short, plain, and unique on its server.
+pub(crate) fn object_name(database: &str, name: &str) -> String {
+    let plain = |letter: char| match letter {
+        _ if letter.is_ascii_alphanumeric() => letter.to_ascii_lowercase(),
+        _ => '_',
+    };
+    let readable: String = name.chars().take(32).map(plain).collect();
+    let hash = xxh3_64(format!("{database}\0{name}").as_bytes());
+    format!("cachekit_{readable}_{:08x}", hash >> 32)
+}
+
+/// Changes when the schema or the config does. A build that hashes otherwise costs one clear.
+pub(crate) fn fingerprint(schema: &impl Hash, rules: &[Rule]) -> u64 {
+    let mut hasher = Xxh3::new();
+    (schema, rules).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Problems that appear after the start do not stop the follower, which clears instead.
+pub(crate) fn log_problems(problems: &[Problem]) {
+    for Problem { message, fix } in problems {
+        tracing::error!(
+            problem = message,
+            fix,
+            "changes may clear the whole namespace until this is fixed"
+        );
+    }
+}
+
+/// The database's clock, so that lag does not depend on this machine's.
+pub(crate) struct ServerClock {
+    micros: i64,
+    read_at: Instant,
+}
+
+impl ServerClock {
+    /// `micros` is the server's time since 1970, as it has just said.
+    pub fn new(micros: i64) -> Self {
+        let read_at = Instant::now();
+        Self { micros, read_at }
+    }
+
+    pub fn since(&self, micros: i64) -> Duration {
+        let elapsed = self.read_at.elapsed().as_micros() as i128;
+        let age = i128::from(self.micros) + elapsed - i128::from(micros);
+        Duration::from_micros(age.try_into().unwrap_or(0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slot_names_never_change_and_never_collide() {
+        assert_eq!(object_name("shop", "shop"), "cachekit_shop_2e1a3995");
+        assert_ne!(object_name("shop", "a-b"), object_name("shop", "a_b"));
+        assert_ne!(object_name("one", "shop"), object_name("two", "shop"));
+        assert!(object_name("shop", &"é".repeat(500)).len() <= 63);
+    }
+}
