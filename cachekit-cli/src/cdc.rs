@@ -1,0 +1,121 @@
+//! `cachekit cdc`.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use cachekit::Cache;
+use cachekit_cdc::Config;
+use clap::{Args, Subcommand};
+use serde::Serialize;
+
+use crate::arguments::Options;
+use crate::daemon;
+use crate::failure::Failure;
+use crate::output::Report;
+use crate::safe_text::one_line;
+
+const DEFAULT_CONFIG: &str = "cachekit.toml";
+
+#[derive(Args)]
+pub struct Cdc {
+    /// The tables to follow, and their keys [default: cachekit.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    instead: Option<Instead>,
+}
+
+#[derive(Subcommand)]
+enum Instead {
+    /// Check the config, the server, the privileges and the tables, and change nothing
+    Check,
+    /// Drop the Postgres replication slot and publication
+    Remove,
+}
+
+impl Cdc {
+    pub fn keeps_running(&self) -> bool {
+        self.instead.is_none()
+    }
+
+    pub async fn run(self, options: &Options) -> Result<ExitCode, Failure> {
+        let path = self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG));
+        match self.instead {
+            None => follow(options, load(path)?).await,
+            Some(Instead::Check) => {
+                check(options, load(path)?).await?;
+                options.output().print(&Checked { ready: true })
+            }
+            Some(Instead::Remove) => {
+                // Only the config's `name` matters, and a retired follower's file may be gone.
+                let is_there = self.config.is_some() || path.exists();
+                let config = is_there.then(|| load(path)).transpose()?;
+                let name = config
+                    .as_ref()
+                    .and_then(Config::name)
+                    .unwrap_or(options.namespace());
+                options.output().print(&Removed {
+                    dropped: cachekit_cdc::remove(options.database()?, name).await?,
+                    name: name.to_owned(),
+                })
+            }
+        }
+    }
+}
+
+pub fn load(path: &Path) -> Result<Config, Failure> {
+    Config::load(path).map_err(Failure::usage)
+}
+
+/// Needs no Redis: of the cache, only its namespace counts.
+pub async fn check(options: &Options, config: Config) -> Result<(), Failure> {
+    let cache = Cache::builder(cachekit::MemoryBackend::new()).namespace(options.namespace());
+    let cdc = cachekit_cdc::Cdc::new(cache.build(), options.database()?, config)?;
+    Ok(cdc.check().await?)
+}
+
+async fn follow(options: &Options, config: Config) -> Result<ExitCode, Failure> {
+    let stop = daemon::stop_signal()?;
+    let cache = options.cache()?;
+    let cdc = cachekit_cdc::Cdc::new(cache.clone(), options.database()?, config)?;
+    daemon::supervise(&cache, |stats| stats.cdc_lag, cdc.run(stop)).await?;
+    tracing::info!("stopped");
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Serialize)]
+struct Checked {
+    ready: bool,
+}
+
+impl Report for Checked {}
+
+impl fmt::Display for Checked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the database is ready for change data capture")
+    }
+}
+
+#[derive(Serialize)]
+struct Removed {
+    name: String,
+    dropped: Vec<String>,
+}
+
+impl Report for Removed {}
+
+impl fmt::Display for Removed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.dropped.is_empty() {
+            let name = one_line(&self.name);
+            write!(
+                f,
+                "the follower named {name} has nothing to drop in this database"
+            )?;
+        }
+        self.dropped
+            .iter()
+            .try_for_each(|what| writeln!(f, "dropped the {what}"))
+    }
+}

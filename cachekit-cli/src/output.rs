@@ -1,0 +1,84 @@
+//! The one way out for results and logs, so that nothing reaches a terminal unescaped.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde::Serialize;
+use tracing_subscriber::EnvFilter;
+
+use crate::failure::Failure;
+use crate::safe_text::{inert, without_passwords};
+
+/// A command's result: `Display` for people and `Serialize` for programs.
+pub trait Report: Display + Serialize {
+    fn exit_code(&self) -> ExitCode {
+        ExitCode::SUCCESS
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+impl Output {
+    pub fn print(self, report: &impl Report) -> Result<ExitCode, Failure> {
+        match writeln!(io::stdout().lock(), "{}", self.render(report)) {
+            // As in `cachekit timeline … | head`.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::failed(error)),
+            _ => Ok(report.exit_code()),
+        }
+    }
+
+    pub fn render(self, report: &(impl Display + Serialize)) -> String {
+        let text = match self {
+            Self::Text => report.to_string(),
+            Self::Json => serde_json::to_string(report).unwrap_or_else(|error| {
+                serde_json::json!({ "error": error.to_string() }).to_string()
+            }),
+        };
+        inert(text.trim_end())
+    }
+
+    /// Logs go to standard error. `RUST_LOG` chooses them.
+    pub fn start_logging(self, keeps_running: bool) {
+        let default = if keeps_running {
+            "warn,cachekit=info"
+        } else {
+            "off"
+        };
+        let chosen = std::env::var("RUST_LOG")
+            .ok()
+            .filter(|chosen| !chosen.is_empty());
+        // sqlx logs the value of any URL parameter that it does not know, `sslpassword` included.
+        let directives = format!(
+            "{},sqlx_postgres::options=off",
+            chosen.as_deref().unwrap_or(default)
+        );
+        let logs = tracing_subscriber::fmt()
+            .with_env_filter(EnvFilter::builder().parse_lossy(directives))
+            .with_ansi(false)
+            .with_writer(|| SafeStderr);
+        match self {
+            Self::Text => logs.init(),
+            Self::Json => logs.json().init(),
+        }
+    }
+}
+
+/// The subscriber writes each event in one piece.
+struct SafeStderr;
+
+impl Write for SafeStderr {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let text = inert(&without_passwords(&String::from_utf8_lossy(event)));
+        io::stderr().write_all(text.as_bytes())?;
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
+}

@@ -1,0 +1,181 @@
+//! A history as text: time runs down, and each instance has a column.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use jiff::Timestamp;
+
+use super::NAMESPACE_KEY;
+use super::history::{History, Marked, Race, Verdict};
+use super::log::{Event, Kind};
+use crate::output::Report;
+use crate::safe_text::one_line;
+
+/// With more instances than this, one column holds them all and each row names its own.
+const MOST_COLUMNS: usize = 12;
+const LONGEST_FIELD: usize = 64;
+
+struct Row<'a> {
+    time: Timestamp,
+    event: &'a Event,
+    text: String,
+    /// Whether a load begins (1) or ends (-1) here.
+    loads: isize,
+    race: Option<&'a Race>,
+}
+
+impl Report for History {}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rows = self.rows();
+        let Some(start) = rows.first().map(|row| row.time) else {
+            return Ok(());
+        };
+        let offset =
+            |time: Timestamp| format!("{:.3}", time.duration_since(start).as_secs_f64() * 1e3);
+
+        let mut headings: Vec<_> = self
+            .instances
+            .iter()
+            .map(|name| format!("instance {}", field(name)))
+            .collect();
+        let mut columns: HashMap<_, _> = self.instances.iter().zip(0..).collect();
+        if headings.len() > MOST_COLUMNS {
+            (headings, columns) = (vec!["instance".into()], HashMap::new());
+            for row in &mut rows {
+                row.text = format!("{} {}", field(&row.event.instance), row.text);
+            }
+        }
+        let column_of = |row: &Row<'_>| columns.get(&row.event.instance).copied().unwrap_or(0);
+        let mut widths: Vec<_> = headings
+            .iter()
+            .map(|heading| heading.chars().count())
+            .collect();
+        for row in &rows {
+            widths[column_of(row)] = widths[column_of(row)].max(row.text.chars().count());
+        }
+        let time_width = rows.last().map_or(0, |row| offset(row.time).len());
+        let line = |time: &str, cells: &mut dyn Iterator<Item = &str>, trace: &str| {
+            let cells = cells
+                .zip(&widths)
+                .map(|(cell, &width)| format!("{cell:<width$}   "));
+            format!("{time:>time_width$}   {}{trace}", cells.collect::<String>())
+                .trim_end()
+                .to_owned()
+        };
+
+        let (key, namespace) = (one_line(&self.key), field(&self.namespace));
+        writeln!(f, "{key} in namespace {namespace}, from {start:.6}\n")?;
+        let has_traces = rows.iter().any(|row| row.event.trace_id.is_some());
+        let trace_heading = if has_traces { "trace" } else { "" };
+        writeln!(
+            f,
+            "{}",
+            line(
+                "ms",
+                &mut headings.iter().map(String::as_str),
+                trace_heading
+            )
+        )?;
+        let mut loading = vec![0; headings.len()];
+        for row in &rows {
+            let mut cells = loading
+                .iter()
+                .enumerate()
+                .map(|(column, &loads)| match loads {
+                    _ if column == column_of(row) => row.text.as_str(),
+                    0 => "",
+                    _ => "|",
+                });
+            let trace = field(row.event.trace_id.as_deref().unwrap_or_default());
+            writeln!(f, "{}", line(&offset(row.time), &mut cells, &trace))?;
+            loading[column_of(row)] += row.loads;
+        }
+        for (row, race) in rows.iter().filter_map(|row| Some((row, row.race?))) {
+            let write = race.write.and_then(|place| self.events.get(place));
+            let write = write.map_or(
+                "a write or another fill that is not in these logs".into(),
+                |write| {
+                    format!(
+                        "the write at {} ms on {}",
+                        offset(write.event.time),
+                        field(&write.event.instance)
+                    )
+                },
+            );
+            let result = match race.verdict {
+                Verdict::Refused => "It was refused, so nothing stale was cached.",
+                Verdict::Invalidated => "It was stored already invalid, so it is never served.",
+                Verdict::Stored => "It was STORED and may be stale, unless the clocks disagree.",
+            };
+            write!(
+                f,
+                "\nRACE: the fill at {} ms raced with {write}.\n      {result}\n",
+                offset(row.time)
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl History {
+    /// One row for each event, and one more for the start of each load.
+    fn rows(&self) -> Vec<Row<'_>> {
+        let mut rows = Vec::new();
+        for Marked { event, race } in &self.events {
+            let is_a_load = event.kind == Kind::DbRead;
+            if is_a_load {
+                rows.push(Row {
+                    time: event.began(),
+                    event,
+                    text: "load begins".into(),
+                    loads: 1,
+                    race: None,
+                });
+            }
+            rows.push(Row {
+                time: event.time,
+                event,
+                text: describe(event) + if race.is_some() { "  <- RACE" } else { "" },
+                loads: -isize::from(is_a_load),
+                race: race.as_ref(),
+            });
+        }
+        rows.sort_by_key(|row| row.time);
+        rows
+    }
+}
+
+fn describe(event: &Event) -> String {
+    let (verb, usual_outcome) = match event.kind {
+        Kind::CacheGet => ("get", ""),
+        Kind::DbRead => ("load ends", "ok"),
+        Kind::CacheSet => ("fill", "stored"),
+        Kind::FillRefused => ("fill refused", ""),
+        Kind::CacheFence => ("fence", "raised"),
+        Kind::CacheEvict => ("evict", "evicted"),
+        Kind::AuditMismatch => ("audit found it stale", "repaired"),
+    };
+    let mut text = verb.to_owned();
+    match event.key.strip_prefix(NAMESPACE_KEY) {
+        Some("") => text += " namespace",
+        Some(tag) => text += &format!(" tag {}", field(tag)),
+        None => {}
+    }
+    if event.outcome != usual_outcome {
+        text += &format!(": {}", field(&event.outcome.replace('_', " ")));
+    }
+    if let Some(version) = event.version {
+        text += &format!(" (v{version})");
+    }
+    text
+}
+
+/// Text from a log, cut to a length that cannot swamp every row.
+fn field(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_FIELD) {
+        Some((end, _)) => one_line(&text[..end]) + "...",
+        None => one_line(text),
+    }
+}

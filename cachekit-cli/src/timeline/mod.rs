@@ -1,0 +1,103 @@
+//! `cachekit timeline`: `log` reads the events, `history` finds the races, and `draw` shows them.
+
+mod draw;
+mod history;
+mod log;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use cachekit::Key;
+use clap::Args;
+
+use crate::arguments::Options;
+use crate::failure::Failure;
+use crate::safe_text::one_line;
+use history::History;
+use log::Event;
+
+/// The key under which a clear is logged. A tag is logged as this and then its text.
+const NAMESPACE_KEY: &str = "#";
+const KEYS_SUGGESTED: usize = 10;
+
+#[derive(Args)]
+pub struct Timeline {
+    /// JSON logs of tracing-subscriber, with RUST_LOG=cachekit=debug; - is standard input
+    #[arg(value_name = "LOGFILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The key to draw, such as product:42; not needed if the logs hold only one
+    #[arg(long)]
+    key: Option<Key>,
+    /// Also draw the evictions of this tag; may be repeated
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<Key>,
+}
+
+impl Timeline {
+    pub fn run(self, options: &Options) -> Result<History, Failure> {
+        let tags = self.tags.iter().map(|tag| format!("{NAMESPACE_KEY}{tag}"));
+        let shared: BTreeSet<String> = tags.chain([NAMESPACE_KEY.to_owned()]).collect();
+        let is_wanted = |event: &Event| {
+            let is_the_key = match &self.key {
+                Some(key) => key.as_str() == event.key,
+                None => !event.key.starts_with(NAMESPACE_KEY),
+            };
+            (is_the_key || shared.contains(&event.key))
+                && options
+                    .given_namespace()
+                    .is_none_or(|name| name == event.namespace)
+        };
+        let (mut events, mut seen) = (Vec::new(), 0_u64);
+        for file in &self.files {
+            log::read(file, |event| {
+                seen += 1;
+                events.extend(Some(event).filter(is_wanted));
+            })?;
+        }
+        let (namespace, key) = only_subject(&events, seen, options)?;
+        events.retain(|event| event.namespace == namespace);
+        Ok(History::new(namespace, key, events))
+    }
+}
+
+/// The one namespace and key that `events` are about.
+fn only_subject(
+    events: &[Event],
+    seen: u64,
+    options: &Options,
+) -> Result<(String, String), Failure> {
+    let mut subjects = BTreeMap::<_, (usize, usize)>::new();
+    for event in events
+        .iter()
+        .filter(|event| !event.key.starts_with(NAMESPACE_KEY))
+    {
+        let (refused, all) = subjects.entry((&event.namespace, &event.key)).or_default();
+        *refused += usize::from(event.kind == log::Kind::FillRefused);
+        *all += 1;
+    }
+    let mut subjects: Vec<_> = subjects.into_iter().collect();
+    subjects.sort_by_key(|&(_, counts)| std::cmp::Reverse(counts));
+    match subjects.as_slice() {
+        [((namespace, key), _)] => Ok((namespace.to_string(), key.to_string())),
+        [] if seen == 0 => Err(Failure::failed(
+            "the logs hold no cachekit events: log with tracing_subscriber::fmt().json() and RUST_LOG=cachekit=debug",
+        )),
+        [] => {
+            let within = options
+                .given_namespace()
+                .map(|name| format!(" in namespace {name}"));
+            let within = within.unwrap_or_default();
+            Err(Failure::failed(format!(
+                "none of the {seen} cachekit events in the logs is about that key{within}"
+            )))
+        }
+        several => {
+            let mut message = format!("the logs hold {} keys; choose one:", several.len());
+            for ((namespace, key), (refused, all)) in several.iter().take(KEYS_SUGGESTED) {
+                let choice = one_line(&format!("--namespace {namespace} --key {key}"));
+                message += &format!("\n  {choice}  (events: {all}, refused fills: {refused})");
+            }
+            Err(Failure::usage(message))
+        }
+    }
+}

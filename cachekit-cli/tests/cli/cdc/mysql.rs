@@ -1,0 +1,145 @@
+//! The traps of the binlog.
+
+use cachekit_tests::{MySql, eventually};
+
+use super::{PRODUCTS, Shop, product};
+use crate::support::Database;
+
+#[tokio::test]
+async fn a_change_is_not_evicted_until_readers_can_see_it() {
+    let server = MySql::start_with(&[
+        "--rpl-semi-sync-master-wait-point=AFTER_SYNC",
+        "--rpl-semi-sync-master-timeout=600000",
+    ])
+    .await;
+    let shop = Shop::with_products(Database::at(server.url())).await;
+    let _follower = shop.follow().await;
+    shop.fill(&[product(1)]).await;
+    shop.write("SET GLOBAL rpl_semi_sync_master_enabled = ON")
+        .await;
+
+    let database = shop.database.clone();
+    let writer = tokio::spawn(async move { database.run("UPDATE products SET price = 0").await });
+    let waiting = "information_schema.PROCESSLIST WHERE STATE LIKE '%semi-sync ACK%'";
+    eventually("the commit waits", || async {
+        shop.database.count(waiting).await == 1
+    })
+    .await;
+    // MariaDB holds such a commit back from the stream too; if it ever stops, the follower must.
+    let before = shop.checkpoint().await;
+    assert_eq!(shop.database.count("products WHERE price = 0").await, 0);
+    assert!(
+        shop.holds(&product(1)).await,
+        "a reader could have put the old row back"
+    );
+
+    shop.write("SET GLOBAL rpl_semi_sync_master_enabled = OFF")
+        .await;
+    writer.await.unwrap();
+    shop.loses(&[product(1)]).await;
+    eventually("the position moves", || async {
+        shop.checkpoint().await != before
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_purged_or_reset_binlog_clears() {
+    let server = MySql::start().await;
+    let shop = Shop::with_products(Database::at(server.url())).await;
+    let mut follower = shop.follow().await;
+    let padding = "CREATE TABLE padding AS SELECT seq FROM seq_1_to_1000";
+    for loss in [
+        format!("DO SLEEP(1); RESET MASTER; {padding}"),
+        "RESET MASTER TO 7".into(),
+    ] {
+        follower.stop().await;
+        let readers = "information_schema.PROCESSLIST WHERE COMMAND = 'Binlog Dump'";
+        eventually("the stream ends", || async {
+            shop.database.count(readers).await == 0
+        })
+        .await;
+        shop.fill(&[]).await;
+        shop.write(&loss).await;
+        follower = shop.follow().await;
+        shop.is_cleared().await;
+        shop.evicts_precisely(1).await;
+    }
+}
+
+#[tokio::test]
+async fn a_column_added_in_front_does_not_shift_the_key() {
+    let shop = Shop::with_products(Database::mysql().await).await;
+    let _follower = shop.follow().await;
+    shop.migrate("ALTER TABLE products ADD stock int DEFAULT 77 FIRST")
+        .await;
+    shop.evicts_precisely(1).await;
+}
+
+#[tokio::test]
+async fn a_write_that_is_logged_without_its_keys_clears() {
+    let schema = "CREATE TABLE products (sku int PRIMARY KEY, id int, price int); INSERT INTO products VALUES (1, 1, 1)";
+    let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
+    let _follower = shop.follow().await;
+    for setting in ["binlog_format = STATEMENT", "binlog_row_image = MINIMAL"] {
+        shop.fill(&[]).await;
+        shop.write(&format!(
+            "SET SESSION {setting}; UPDATE products SET price = price + 1"
+        ))
+        .await;
+        shop.is_cleared().await;
+    }
+}
+
+#[tokio::test]
+async fn an_xa_transaction_evicts_when_it_commits() {
+    let server = MySql::start().await;
+    let shop = Shop::with_products(Database::at(server.url())).await;
+    let _follower = shop.follow().await;
+    shop.write(
+        "XA START 'a'; UPDATE products SET price = 0 WHERE id = 1; XA END 'a'; XA PREPARE 'a'",
+    )
+    .await;
+    shop.evicts_precisely(2).await;
+    shop.fill(&[product(1)]).await;
+    shop.write("XA COMMIT 'a'").await;
+    eventually("it is evicted", || async { !shop.holds(&product(1)).await }).await;
+}
+
+#[tokio::test]
+async fn a_cascade_that_the_binlog_leaves_out_still_evicts() {
+    let schema = "CREATE TABLE makers (id int PRIMARY KEY, name text);
+        CREATE TABLE brands (id int PRIMARY KEY, maker int,
+            FOREIGN KEY (maker) REFERENCES makers (id) ON DELETE CASCADE);
+        CREATE TABLE products (id int PRIMARY KEY, price int, brand int,
+            FOREIGN KEY (brand) REFERENCES brands (id) ON DELETE CASCADE ON UPDATE CASCADE);
+        INSERT INTO makers VALUES (1, 'a'); INSERT INTO brands VALUES (1, 1);
+        INSERT INTO products VALUES (1, 1, 1), (2, 1, NULL)";
+    let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
+    let _follower = shop.follow().await;
+    shop.fill(&[product(2)]).await;
+    shop.write("UPDATE makers SET name = 'b'; INSERT INTO brands VALUES (2, 1)")
+        .await;
+    shop.reprice(2).await;
+    shop.loses(&[product(2)]).await;
+
+    for change in [
+        "UPDATE brands SET id = 3 WHERE id = 1",
+        "DELETE FROM makers",
+    ] {
+        shop.fill(&[product(1)]).await;
+        shop.write(change).await;
+        eventually(change, || async { !shop.holds(&product(1)).await }).await;
+    }
+}
+
+#[tokio::test]
+async fn columns_of_every_other_type_are_passed_over() {
+    let schema = "CREATE TABLE products (a json, b decimal(30, 9), c time(3), d point, e set('x', 'y'),
+            f double, g longblob, id int PRIMARY KEY, price int, h int AS (price + 1) VIRTUAL);
+        INSERT INTO products VALUES
+            ('{\"a\": [1]}', -1.5, '-01:02:03.5', POINT(1, 2), 'x,y', 0.1, repeat('z', 5000000), 1, 1, DEFAULT)";
+    let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
+    let _follower = shop.follow().await;
+    shop.evicts_precisely(1).await;
+}

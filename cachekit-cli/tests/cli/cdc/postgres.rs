@@ -1,0 +1,240 @@
+//! The traps of logical decoding.
+
+use std::time::Duration;
+
+use cachekit::key;
+use cachekit_tests::{Postgres, eventually};
+use sqlx::{Connection, PgConnection};
+
+use super::{PRODUCTS, Shop, product};
+use crate::support::{Database, finish};
+
+const OUR_SLOT: &str = "pg_replication_slots WHERE database = current_database()";
+
+#[tokio::test]
+async fn a_change_is_not_evicted_until_readers_can_see_it() {
+    let server = Postgres::start_with(&[
+        "synchronous_standby_names=absent",
+        "synchronous_commit=local",
+    ])
+    .await;
+    let shop = Shop::with_products(Database::at(server.url())).await;
+    let _follower = shop.follow().await;
+    shop.fill(&[1, 2].map(product)).await;
+
+    let database = shop.database.clone();
+    let commit = "SET synchronous_commit = on; UPDATE products SET price = 0 WHERE id = 1";
+    let writer = tokio::spawn(async move { database.run(commit).await });
+    let waiting = "pg_stat_activity WHERE wait_event = 'SyncRep'";
+    eventually("the commit waits", || async {
+        shop.database.count(waiting).await == 1
+    })
+    .await;
+    // The follower has the change once it has stopped answering the server, as it does each tick.
+    let stalled = "pg_stat_replication WHERE sent_lsn > flush_lsn
+        AND (SELECT query FROM pg_stat_activity WHERE application_name = 'cachekit-cdc'
+            AND backend_type = 'client backend') LIKE '%snapshot%'";
+    eventually("the follower has it", || async {
+        shop.database.count(stalled).await == 1 || !shop.holds(&product(1)).await
+    })
+    .await;
+    assert_eq!(shop.database.count("products WHERE price = 0").await, 0);
+    assert!(
+        shop.holds(&product(1)).await,
+        "a reader could have put the old row back"
+    );
+
+    shop.write(&format!("SELECT pg_cancel_backend(pid) FROM {waiting}"))
+        .await;
+    writer.await.unwrap();
+    shop.loses(&[product(1)]).await;
+}
+
+#[tokio::test]
+async fn partitions_old_and_new_evict_and_so_does_truncating_one() {
+    let schema = "CREATE TABLE products (id int PRIMARY KEY, price int) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF products FOR VALUES FROM (0) TO (10);
+        CREATE TABLE reordered (price int, id int PRIMARY KEY);
+        ALTER TABLE products ATTACH PARTITION reordered FOR VALUES FROM (10) TO (20);
+        INSERT INTO products VALUES (1, 1), (11, 1)";
+    let shop = Shop::new(Database::postgres().await, schema, PRODUCTS).await;
+    let _follower = shop.follow().await;
+    shop.evicts_precisely(11).await;
+    shop.migrate("CREATE TABLE high PARTITION OF products DEFAULT")
+        .await;
+    shop.fill(&[1, 21].map(product)).await;
+    shop.write("UPDATE products SET id = 21 WHERE id = 1").await;
+    shop.loses(&[1, 21].map(product)).await;
+    shop.write("TRUNCATE reordered").await;
+    shop.is_cleared().await;
+}
+
+#[tokio::test]
+async fn a_new_partition_without_an_identity_never_fails_the_applications_writes() {
+    let schema = "CREATE TABLE products (id int, price int) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF products FOR VALUES FROM (0) TO (10);
+        ALTER TABLE low REPLICA IDENTITY FULL";
+    let shop = Shop::new(Database::postgres().await, schema, PRODUCTS).await;
+    let daemon = shop.daemon().await;
+    shop.fill(&[]).await;
+    shop.write(
+        "CREATE TABLE high PARTITION OF products DEFAULT; INSERT INTO products VALUES (11, 1)",
+    )
+    .await;
+    daemon
+        .logs("ALTER TABLE public.high REPLICA IDENTITY FULL")
+        .await;
+    daemon.logs("public.high is not published").await;
+    shop.cache
+        .entry::<u8>(key!("bystander"))
+        .or_load(async { 1 })
+        .await;
+    shop.reprice(11).await;
+    shop.is_cleared().await;
+}
+
+#[tokio::test]
+async fn a_table_that_loses_its_primary_key_leaves_the_publication() {
+    let shop = Shop::with_products(Database::postgres().await).await;
+    let _follower = shop.follow().await;
+    shop.write("ALTER TABLE products DROP CONSTRAINT products_pkey")
+        .await;
+    eventually("it is unpublished", || async {
+        shop.database.count("pg_publication_rel").await == 0
+    })
+    .await;
+    shop.reprice(1).await;
+}
+
+#[tokio::test]
+async fn a_rewrite_that_logs_no_rows_clears() {
+    let shop = Shop::with_products(Database::postgres().await).await;
+    let _follower = shop.follow().await;
+    shop.migrate("ALTER TABLE products ALTER price TYPE int USING price * 100")
+        .await;
+}
+
+#[tokio::test]
+async fn a_write_that_was_open_when_its_table_was_published_is_not_missed() {
+    let server = Postgres::start().await;
+    let shop = Shop::with_products(Database::at(server.url())).await;
+    shop.write("CREATE TABLE orders (id int PRIMARY KEY)").await;
+    shop.follow().await.stop().await;
+    let mut writer = PgConnection::connect(&server.url()).await.unwrap();
+    sqlx::raw_sql("BEGIN; INSERT INTO orders VALUES (1)")
+        .execute(&mut writer)
+        .await
+        .unwrap();
+
+    std::fs::write(shop.config.path(), PRODUCTS.replace("products", "orders")).unwrap();
+    let daemon = crate::support::Daemon::start(shop.cdc_command(&["cdc"]));
+    daemon.logs("Following").await;
+    shop.fill(&[product(1)]).await;
+    sqlx::raw_sql("COMMIT").execute(&mut writer).await.unwrap();
+    eventually("it is evicted", || async { !shop.holds(&product(1)).await }).await;
+}
+
+#[tokio::test]
+async fn a_large_key_that_an_update_left_alone_is_still_evicted() {
+    let schema = "CREATE TABLE pages (id int PRIMARY KEY, url text, hits int);
+        ALTER TABLE pages ALTER url SET STORAGE EXTERNAL, REPLICA IDENTITY FULL;
+        INSERT INTO pages VALUES (1, repeat('x', 9000), 0)";
+    let config = "[[table]]\nname = 'public.pages'\nkeys = ['page:{url}']";
+    let shop = Shop::new(Database::postgres().await, schema, config).await;
+    let _follower = shop.follow().await;
+    let page = [key!("page:{url}", url = "x".repeat(9000))];
+    shop.fill(&page).await;
+    shop.write("UPDATE pages SET hits = 1").await;
+    shop.loses(&page).await;
+}
+
+#[tokio::test]
+async fn the_slot_moves_while_only_other_tables_are_written() {
+    let shop = Shop::with_products(Database::postgres().await).await;
+    let follower = shop.follow().await;
+    shop.write("CREATE TABLE noise AS SELECT generate_series(1, 10000)")
+        .await;
+    shop.write("CREATE TABLE mark AS SELECT pg_current_wal_lsn() AS lsn")
+        .await;
+    let moved = format!("mark, {OUR_SLOT} AND confirmed_flush_lsn >= lsn");
+    eventually("the slot moves", || async {
+        shop.database.count(&moved).await == 1
+    })
+    .await;
+    let lag = || follower.cache.stats().cdc_lag.unwrap();
+    eventually("no lag is reported", || async {
+        lag() < Duration::from_millis(100)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_slot_or_publication_that_was_tampered_with_clears() {
+    let shop = Shop::with_products(Database::postgres().await).await;
+    let publication = |action: &str| {
+        format!(
+            "DO $$ DECLARE p text := (SELECT pubname FROM pg_publication); BEGIN {action} END $$"
+        )
+    };
+    let drop = "EXECUTE 'DROP PUBLICATION ' || p;";
+    let recreate = "UPDATE products SET price = 0; EXECUTE 'CREATE PUBLICATION ' || p || ' FOR TABLE products';";
+    let mut follower = shop.follow().await;
+    for tampering in [
+        format!("SELECT pg_drop_replication_slot(slot_name) FROM {OUR_SLOT}"),
+        format!(
+            "SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM {OUR_SLOT}"
+        ),
+        publication(drop),
+        publication(&format!("{drop} {recreate}")),
+    ] {
+        follower.stop().await;
+        let idle = format!("{OUR_SLOT} AND NOT active");
+        eventually("the slot is free", || async {
+            shop.database.count(&idle).await == 1
+        })
+        .await;
+        shop.fill(&[]).await;
+        shop.reprice(1).await;
+        shop.write(&tampering).await;
+        follower = shop.follow().await;
+        shop.is_cleared().await;
+        // A product that no replayed change can evict by chance.
+        let sentinel = [product(100 + i64::from(fastrand::u32(..)))];
+        shop.cache
+            .entry::<u8>(sentinel[0].clone())
+            .or_load(async { 1 })
+            .await;
+        shop.write(&format!(
+            "INSERT INTO products VALUES ({}, 0)",
+            &sentinel[0].as_str()[8..]
+        ))
+        .await;
+        eventually("it follows again", || async {
+            !shop.holds(&sentinel[0]).await
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn remove_drops_the_slot_and_the_publication_once_nothing_runs() {
+    let shop = Shop::with_products(Database::postgres().await).await;
+    let remove = || finish(shop.cdc_command(&["cdc", "remove", "--json"]));
+    let daemon = shop.daemon().await;
+    remove().await.failed_with(1, "still running");
+    daemon.terminate().await;
+    let connected =
+        "pg_stat_activity WHERE datname = current_database() AND application_name = 'cachekit-cdc'";
+    eventually("it has left", || async {
+        shop.database.count(connected).await == 0
+    })
+    .await;
+
+    assert_eq!(
+        remove().await.json()["dropped"].as_array().unwrap().len(),
+        2
+    );
+    assert_eq!(shop.database.count(OUR_SLOT).await, 0);
+    assert_eq!(shop.database.count("pg_publication").await, 0);
+    assert_eq!(remove().await.json()["dropped"], serde_json::json!([]));
+}

@@ -1,0 +1,135 @@
+//! Starts, stops, kills and outages.
+
+use std::time::Duration;
+
+use cachekit::Cache;
+use cachekit_cdc::Status;
+use cachekit_redis::RedisBackend;
+use cachekit_tests::{MySql, Postgres, Proxy, Redis, eventually};
+
+use super::{PRODUCTS, Shop, product};
+use crate::support::{Daemon, Database, Service};
+
+on_both!(
+    a_first_start_clears_and_a_restart_only_catches_up,
+    a_change_to_the_config_or_the_schema_while_stopped_clears,
+    a_standby_takes_over_from_a_killed_copy,
+    the_position_waits_for_redis,
+);
+
+async fn a_first_start_clears_and_a_restart_only_catches_up(database: Database) {
+    let shop = Shop::with_products(database).await;
+    shop.fill(&[]).await;
+    let daemon = shop.daemon().await;
+    shop.is_cleared().await;
+    shop.evicts_precisely(1).await;
+    daemon.logs("lag_ms=").await;
+    daemon.terminate().await;
+
+    shop.fill(&[1, 2].map(product)).await;
+    shop.reprice(2).await;
+    let _daemon = shop.daemon().await;
+    shop.loses(&[product(2)]).await;
+    assert!(
+        shop.holds(&product(1)).await,
+        "a confirmed eviction was repeated"
+    );
+}
+
+async fn a_change_to_the_config_or_the_schema_while_stopped_clears(database: Database) {
+    let shop = Shop::with_products(database).await;
+    shop.follow().await.stop().await;
+    shop.fill(&[]).await;
+    std::fs::write(shop.config.path(), format!("{PRODUCTS}tags = ['products']")).unwrap();
+    shop.follow().await.stop().await;
+    shop.is_cleared().await;
+
+    shop.fill(&[]).await;
+    shop.write("ALTER TABLE products ADD stock int DEFAULT 5")
+        .await;
+    shop.follow().await.stop().await;
+    shop.is_cleared().await;
+}
+
+async fn a_standby_takes_over_from_a_killed_copy(database: Database) {
+    let shop = Shop::with_products(database).await;
+    let leader = shop.daemon().await;
+    let standby = Daemon::start(shop.cdc_command(&["cdc", "--json"]));
+    standby.logs(r#""status":"Standby""#).await;
+    shop.evicts_precisely(1).await;
+    assert!(!standby.log().contains("Following"));
+
+    drop(leader);
+    shop.evicts_precisely(2).await;
+    standby.logs("Following").await;
+}
+
+async fn the_position_waits_for_redis(database: Database) {
+    let shop = Shop::with_products(database).await;
+    let link = Proxy::to(shop.redis.port());
+    let backend = RedisBackend::open(link.reroute(&shop.redis.url())).unwrap();
+    let cache = Cache::builder(backend).namespace(shop.cache.namespace());
+    let follower = shop.follow_with(cache.build()).await;
+    shop.fill(&[product(1)]).await;
+
+    link.refuse();
+    shop.reprice(1).await;
+    let lag = || follower.cache.stats().cdc_lag.unwrap_or_default();
+    eventually("the lag outlasts two ticks", || async {
+        lag() > Duration::from_millis(2100)
+    })
+    .await;
+    assert!(shop.holds(&product(1)).await);
+    follower.task.abort();
+
+    let _successor = shop.follow().await;
+    shop.loses(&[product(1)]).await;
+}
+
+#[tokio::test]
+async fn it_rides_out_a_shutdown_and_a_crash_of_postgres() {
+    let server = Postgres::start().await;
+    let shop = Shop::with_products(Database::at(server.url())).await;
+    let mut follower = shop.follow().await;
+    server.stop().await;
+    follower.becomes(Status::Reconnecting).await;
+    server.restart().await;
+    shop.evicts_precisely(1).await;
+    server.restart().await;
+    shop.evicts_precisely(2).await;
+}
+
+#[tokio::test]
+async fn it_rides_out_a_shutdown_and_a_crash_of_mariadb() {
+    let server = MySql::start().await;
+    let shop = Shop::with_products(Database::at(server.url())).await;
+    let mut follower = shop.follow().await;
+    server.stop().await;
+    follower.becomes(Status::Reconnecting).await;
+    server.restart().await;
+    shop.evicts_precisely(1).await;
+    server.restart().await;
+    shop.evicts_precisely(2).await;
+
+    // The position has followed the binlog into its third file.
+    follower.stop().await;
+    assert!(shop.checkpoint().await.contains(" binlog.000003:"));
+    let _follower = shop.follow().await;
+    shop.loses(&[]).await;
+}
+
+#[tokio::test]
+async fn it_rides_out_a_restart_of_redis() {
+    let redis = Redis::start().await;
+    let mut shop = Shop::with_products(Database::postgres().await).await;
+    shop.service.cache = Service::cache_at(&redis.url(), "shop");
+    let _follower = shop
+        .follow_with(Service::cache_at(&redis.url(), "shop"))
+        .await;
+    redis.kill();
+    shop.reprice(1).await;
+    redis.restart().await;
+    shop.service.cache = Service::cache_at(&redis.url(), "shop");
+    shop.checkpoint().await;
+    shop.evicts_precisely(2).await;
+}

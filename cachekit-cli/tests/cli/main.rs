@@ -1,0 +1,8 @@
+//! The `cachekit` command and change data capture, on real Redis, Postgres and MariaDB.
+
+mod cdc;
+mod doctor;
+mod entries;
+mod support;
+mod timeline;
+mod usage;

@@ -1,0 +1,231 @@
+//! `timeline`, on logs that real instances wrote and on hand-made ones.
+
+use std::path::{Path, PathBuf};
+
+use cachekit::{Eviction, key};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+use tracing::instrument::WithSubscriber;
+use tracing::{Dispatch, Instrument, Level, info_span};
+
+use crate::support::{Database, Finished, Service, cachekit, finish};
+
+fn logger(path: &Path, flatten: bool) -> Dispatch {
+    let logs = tracing_subscriber::fmt().json().flatten_event(flatten);
+    let file = std::fs::File::create(path).unwrap();
+    logs.with_max_level(Level::DEBUG)
+        .with_writer(file)
+        .finish()
+        .into()
+}
+
+async fn timeline(files: &[PathBuf], arguments: &[&str]) -> Finished {
+    let mut command = cachekit(&["timeline"]);
+    command.args(files).args(arguments);
+    finish(command).await
+}
+
+/// Run with `--nocapture` to see the drawing that docs/cli.md shows.
+#[tokio::test]
+async fn the_slow_reader_race_is_drawn_from_real_logs() {
+    let (service, database) = (Service::new().await, Database::postgres().await);
+    database
+        .run("CREATE TABLE products AS SELECT 42 AS id, 1::int8 AS version")
+        .await;
+    let pool = sqlx::PgPool::connect(&database.url).await.unwrap();
+    let query = |sql: &'static str| sqlx::query_scalar::<_, i64>(sql).fetch_one(&pool);
+    let [a, b] = [(); 2].map(|()| Service::cache_at(&service.redis.url(), "shop"));
+    for instance in [&a, &b] {
+        instance.ping().await.unwrap();
+    }
+    let directory = TempDir::new().unwrap();
+    let files = ["a.log", "b.log"].map(|name| directory.path().join(name));
+    let (log_a, log_b) = (logger(&files[0], false), logger(&files[1], true));
+    let (has_read, after_read) = oneshot::channel();
+    let (has_written, after_write) = oneshot::channel();
+
+    let entry = || {
+        a.entry::<i64>(key!("product:42"))
+            .version(|version| *version)
+    };
+    let reader = async {
+        let slow = entry().or_load(async {
+            let row = query("SELECT version FROM products").await;
+            has_read.send(()).unwrap();
+            after_write.await.unwrap();
+            row
+        });
+        let first = slow
+            .instrument(info_span!("request", trace_id = "read-1"))
+            .await;
+        let next = entry().or_load(query("SELECT version FROM products"));
+        let second = next
+            .instrument(info_span!("request", trace_id = "read-2"))
+            .await;
+        (first.unwrap(), second.unwrap())
+    };
+    let writer = async {
+        after_read.await.unwrap();
+        let write = b
+            .write::<i64>(Eviction::from(key!("product:42")))
+            .version(|version| *version);
+        let update = write.run(query("UPDATE products SET version = 2 RETURNING version"));
+        let request = info_span!("request", request_id = "write-1");
+        let handler = info_span!(parent: &request, "set_price");
+        update.instrument(handler).await.unwrap();
+        has_written.send(()).unwrap();
+    };
+    let (versions, ()) = tokio::join!(reader.with_subscriber(log_a), writer.with_subscriber(log_b));
+    assert_eq!(versions, (1, 2));
+
+    let history = timeline(&files, &["--key", "product:42", "--json"])
+        .await
+        .json();
+    assert_eq!(history["instances"], json!([a.instance(), b.instance()]));
+    let events = history["events"].as_array().unwrap().iter();
+    let events: Vec<_> = events
+        .map(|e| json!([e["event"], e["trace_id"], e["race"]]))
+        .collect();
+    let expected = json!([
+        ["cache_get", "read-1", null],
+        ["cache_fence", "write-1", null],
+        ["cache_evict", "write-1", null],
+        ["db_read", "read-1", null],
+        ["fill_refused", "read-1", {"verdict": "refused", "write": 1}],
+        ["cache_get", "read-2", null],
+        ["db_read", "read-2", null],
+        ["cache_set", "read-2", null],
+    ]);
+    assert_eq!(Value::from(events), expected);
+
+    let drawing = timeline(&files, &[]).await.succeeded();
+    println!("{drawing}");
+    let column = |words: &str| drawing.lines().find_map(|line| line.find(words)).unwrap();
+    assert_eq!(
+        column("fill refused: lease lost (v1)  <- RACE"),
+        column(&format!("instance {}", a.instance()))
+    );
+    assert_eq!(
+        column("evict (v2)"),
+        column(&format!("instance {}", b.instance()))
+    );
+    assert_eq!(drawing.matches("RACE:").count(), 1);
+}
+
+/// An event that ended at `end` ms and took `took` ms.
+fn event(instance: &str, (end, took): (u64, u64), name: &str, outcome: &str) -> Value {
+    json!({
+        "timestamp": format!("2025-01-01T00:00:00.{end:03}Z"),
+        "fields": {
+            "event": name, "outcome": outcome, "namespace": "shop", "key": "product:42",
+            "instance": instance, "duration_us": took * 1000,
+        },
+    })
+}
+
+fn with(mut event: Value, field: &str, value: impl Into<Value>) -> Value {
+    event["fields"][field] = value.into();
+    event
+}
+
+async fn timeline_of(lines: &[impl ToString], arguments: &[&str]) -> Finished {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let lines: Vec<_> = lines.iter().map(ToString::to_string).collect();
+    std::fs::write(&log, lines.join("\r\n")).unwrap();
+    timeline(&[log.path().to_owned()], arguments).await
+}
+
+#[tokio::test]
+async fn a_stored_fill_is_marked_only_if_a_write_fell_within_its_load() {
+    let load = with(event("a", (50, 30), "db_read", "ok"), "version", 1);
+    let fill = with(event("a", (52, 1), "cache_set", "stored"), "version", 1);
+    let write = |when, outcome| event("b", when, "cache_evict", outcome);
+    let cases = [
+        (write((10, 2), "evicted"), Value::Null),
+        (write((21, 5), "evicted"), Value::Null),
+        (write((60, 2), "evicted"), Value::Null),
+        (write((30, 2), "failed"), json!("stored")),
+        (
+            with(write((10, 2), "evicted"), "version", 2),
+            json!("stored"),
+        ),
+        (
+            with(write((30, 2), "evicted"), "key", "#"),
+            json!("invalidated"),
+        ),
+        (
+            with(write((30, 2), "evicted"), "key", "#books"),
+            json!("invalidated"),
+        ),
+        (with(write((30, 2), "evicted"), "key", "#toys"), Value::Null),
+    ];
+    for (write, verdict) in cases {
+        let history = timeline_of(&[&load, &fill, &write], &["--json", "--tag", "books"])
+            .await
+            .json();
+        let mut events = history["events"].as_array().unwrap().iter();
+        let fill = events.find(|event| event["event"] == "cache_set").unwrap();
+        assert_eq!(fill["race"]["verdict"], verdict, "{write}");
+    }
+}
+
+#[tokio::test]
+async fn events_are_found_in_collectors_wrappings_and_other_lines_are_passed_over() {
+    let get = |end| event("a", (end, 0), "cache_get", "hit");
+    let mut in_another_zone = get(0);
+    in_another_zone["timestamp"] = "2025-01-01T01:00:00.004+01:00".into();
+    let lines = [
+        format!("\u{feff}{}", get(1)),
+        "thread 'main' panicked {duration_us".into(),
+        format!("shop-1  | {}", get(2)),
+        json!({"fields": {"event": "login", "duration_us": 1}}).to_string(),
+        format!("{}duration_us", "{\"a\":".repeat(300_000)),
+        json!({"log": format!("{}\n", get(3)), "stream": "stdout"}).to_string(),
+        in_another_zone.to_string(),
+        get(5).to_string()[..120].to_owned(),
+    ];
+    let history = timeline_of(&lines, &["--json"]).await.json();
+    let times = history["events"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|event| event["time"].as_str().unwrap());
+    let expected = (1..=4).map(|end| format!("2025-01-01T00:00:00.00{end}000Z"));
+    assert_eq!(times.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_log_cannot_send_escape_codes_or_forge_lines() {
+    let hostile = "\x1b[2J\u{9b}\nRACE: forged";
+    let mut line = event(hostile, (1, 0), "cache_get", hostile);
+    for field in ["key", "namespace", "trace_id"] {
+        line = with(line, field, hostile);
+    }
+    let drawing = timeline_of(&[&line], &[]).await.succeeded();
+    let other = event("a", (2, 0), "cache_get", "hit");
+    let choice = timeline_of(&[line, other], &[])
+        .await
+        .failed_with(2, "--namespace shop --key product:42");
+    for output in [drawing, choice] {
+        assert!(
+            !output.contains(['\x1b', '\u{9b}']) && !output.contains("\nRACE"),
+            "{output:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn logs_that_cannot_be_drawn_say_why() {
+    let mut line = event("a", (1, 0), "cache_get", "hit");
+    timeline_of(&["plain text"], &[])
+        .await
+        .failed_with(1, "RUST_LOG=cachekit=debug");
+    timeline_of(&[&line], &["--key", "user:1"])
+        .await
+        .failed_with(1, "none of the 1 ");
+    line["timestamp"] = "12.5s".into();
+    timeline_of(&[line], &[])
+        .await
+        .failed_with(1, "line 1: this event has no RFC 3339 timestamp");
+}
