@@ -53,7 +53,7 @@ impl KeyBuilder {
     }
 
     #[inline]
-    fn literal(&mut self, text: &str) {
+    pub(crate) fn literal(&mut self, text: &str) {
         if let Err(full) = self.text.write_str(text) {
             self.fail(full.into());
         }

@@ -1,0 +1,119 @@
+//! Asks the compiler what each argument is. See `cachekit::__private::argument`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::Ident;
+use syn::spanned::Spanned;
+
+use super::{Expansion, at, local};
+use crate::mention::Mentions;
+use crate::parse::Argument;
+
+/// Endings of the names that database drivers give to their transactions, and to the traits that
+/// accept one.
+const TRANSACTION_NAMES: &[&str] = &[
+    "Transaction",
+    "Txn",
+    "Tx",
+    "Executor",
+    "Acquire",
+    "ConnectionTrait",
+    "TransactionTrait",
+    "GenericClient",
+    "AsyncConnection",
+    "ClientSession",
+];
+
+/// The variable that says which transaction, if any, the call runs in.
+pub(super) fn scope(user: Span) -> Ident {
+    local("scope", user)
+}
+
+/// What an attribute asks of one argument: a method of its class.
+pub(super) struct Check {
+    pub method: &'static str,
+    /// Whether numbers and text pass, which spares the compiler their probe.
+    pub passes_data: bool,
+    /// Arguments after the scope.
+    pub extra: TokenStream,
+}
+
+impl Check {
+    pub fn new(method: &'static str) -> Self {
+        Self {
+            method,
+            passes_data: true,
+            extra: TokenStream::new(),
+        }
+    }
+}
+
+impl Expansion<'_> {
+    /// Statements that classify the arguments, bind [`scope`], and check each against it.
+    pub(super) fn classify(&self, check: impl Fn(&Argument) -> Option<Check>) -> TokenStream {
+        let mut statements = self.stated_scope();
+        let mut checks = TokenStream::new();
+        for (place, argument) in self.function.arguments.iter().enumerate() {
+            let Some(check) = check(argument).filter(|c| !(c.passes_data && is_data(argument)))
+            else {
+                continue;
+            };
+            let Argument { name, cfgs, .. } = argument;
+            let span = at(name.span());
+            let (private, scope) = (self.private(span), scope(span));
+            let class = local(&format!("class{place}"), span);
+            let probe = match self.is_named_like_a_transaction(argument) {
+                true => Ident::new("suspect", span),
+                false => Ident::new("argument", span),
+            };
+            statements.extend(quote_spanned! {span=>
+                #cfgs let #class = #private::#probe(&#name).classify(&#name);
+                #cfgs let #scope = #class.join(#scope);
+            });
+            let (method, extra) = (Ident::new(check.method, span), check.extra);
+            checks.extend(quote_spanned!(span=> #cfgs #class.#method(#scope #extra);));
+        }
+        quote!(#statements #checks)
+    }
+
+    /// The scope as the options alone give it.
+    fn stated_scope(&self) -> TokenStream {
+        let span = at(self
+            .options
+            .tx
+            .as_ref()
+            .map_or_else(Span::call_site, Spanned::span));
+        let (private, scope) = (self.private(span), scope(span));
+        match &self.options.tx {
+            Some(named) => {
+                let tx = local("tx", span);
+                quote_spanned! {span=>
+                    let #tx = &(#named);
+                    let #scope = #private::argument(#tx).classify(#tx).named_by_tx(#tx);
+                }
+            }
+            None if self.options.autocommit.is_some() => quote!(let #scope = #private::AUTOCOMMIT;),
+            None => quote!(let #scope = #private::UNSTATED;),
+        }
+    }
+
+    fn is_named_like_a_transaction(&self, argument: &Argument) -> bool {
+        let Some(declared) = &argument.declared else {
+            return false;
+        };
+        let mentions = Mentions::of_type(declared, &self.function.signature.generics);
+        mentions.names().map(Ident::to_string).any(|name| {
+            TRANSACTION_NAMES
+                .iter()
+                .any(|ending| name.ends_with(ending))
+        })
+    }
+}
+
+fn is_data(argument: &Argument) -> bool {
+    argument.is_integer()
+        || matches!(
+            argument.simple_type().as_deref(),
+            Some("str" | "String" | "bool" | "char")
+        )
+}

@@ -1,0 +1,172 @@
+//! Step three: a key, a few settings, and calls into the runtime.
+
+mod arguments;
+mod declaration;
+mod output;
+mod reader;
+mod writer;
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, FnArg, Ident, Pat};
+
+use crate::mention::Mentions;
+use crate::parse::{Function, KeySpec, Options, Period, Role, Ttl, variables};
+
+pub fn attribute(role: Role, options: &Options, mut function: Function) -> TokenStream {
+    let expansion = Expansion {
+        role,
+        options,
+        function: &function,
+    };
+    let declaration = expansion.declaration();
+    let statements = match role {
+        Role::Cached => expansion.reader(),
+        Role::Puts => expansion.write_through(),
+        Role::Evicts | Role::Config => expansion.evictor(),
+    };
+    if let Some(ids) = options.batch(role) {
+        // The body gets a variable of its own, and `mut` goes with it.
+        for input in &mut function.signature.inputs {
+            if let FnArg::Typed(input) = input
+                && let Pat::Ident(variable) = &mut *input.pat
+                && variable.ident == *ids
+            {
+                variable.mutability = None;
+            }
+        }
+    }
+    let Function {
+        head,
+        signature,
+        bindings,
+        body,
+        ..
+    } = function;
+    let body = body.close(quote!(#declaration #bindings #statements));
+    quote!(#head #signature #body)
+}
+
+/// One attribute on one function.
+struct Expansion<'a> {
+    role: Role,
+    options: &'a Options,
+    function: &'a Function,
+}
+
+/// A span for our own tokens that puts their errors on the user's. Lints know it for a macro's.
+fn at(user: Span) -> Span {
+    Span::mixed_site().located_at(user)
+}
+
+/// One of our own variables, which the user's code cannot name.
+fn local(name: &str, user: Span) -> Ident {
+    // Hygiene does not keep a pattern from meaning a constant or a unit struct of the same name.
+    Ident::new(&format!("__cachekit_{name}"), at(user))
+}
+
+/// Lets a closure use the arguments, although the runtime keeps it past their borrows.
+fn moving(function: &Expr) -> TokenStream {
+    match function {
+        Expr::Closure(closure) if closure.capture.is_none() => {
+            quote_spanned!(closure.inputs_begin.span=> move #closure)
+        }
+        other => other.to_token_stream(),
+    }
+}
+
+/// `.method(argument)`, with errors on the argument.
+fn call(method: &str, argument: &impl ToTokens) -> TokenStream {
+    let span = at(argument.span());
+    let method = Ident::new(method, span);
+    quote_spanned!(span=> .#method(#argument))
+}
+
+impl Expansion<'_> {
+    fn private(&self, user: Span) -> TokenStream {
+        match &self.options.krate {
+            Some(path) => quote_spanned!(at(user)=> #path::__private),
+            None => quote_spanned!(at(user)=> ::cachekit::__private),
+        }
+    }
+
+    /// An expression of type `&Cache`, by coercion.
+    fn cache(&self) -> TokenStream {
+        match &self.options.cache {
+            Some(cache) => quote_spanned!(at(cache.span())=> &(#cache)),
+            None => {
+                let private = self.private(Span::call_site());
+                quote!(&#private::Cache::installed())
+            }
+        }
+    }
+
+    /// An expression of type `Key`, or for a closure, the closure.
+    fn key(&self, key: &KeySpec) -> TokenStream {
+        let private = self.private(key.span());
+        match key {
+            KeySpec::Template(template) => template.expand(&private),
+            KeySpec::Expr(expr) => expr.to_token_stream(),
+            KeySpec::FromResult(closure, None) => moving(&Expr::Closure(closure.clone())),
+            KeySpec::FromResult(closure, Some(template)) => {
+                let (inputs, key) = (&closure.inputs, template.expand(&private));
+                quote_spanned!(at(closure.span())=> move |#inputs| #key)
+            }
+        }
+    }
+
+    /// Whether a key differs from one item of `for id in ids` to the next.
+    fn varies(&self, key: &KeySpec) -> bool {
+        self.options.each.as_ref().is_some_and(|each| {
+            let mentions = Mentions::of_keys([key]);
+            variables(&each.pattern).iter().any(|id| mentions.has(id))
+        })
+    }
+
+    fn period(&self, period: &Period) -> TokenStream {
+        match period {
+            Period::Literal(duration, span) => {
+                let private = self.private(*span);
+                // The parser counts in milliseconds, in a `u64`.
+                let millis = proc_macro2::Literal::u128_unsuffixed(duration.as_millis());
+                quote_spanned!(at(*span)=> #private::Duration::from_millis(#millis))
+            }
+            Period::Expr(expr) => expr.to_token_stream(),
+        }
+    }
+
+    /// The calls on an `Entry` that readers and `#[puts]` share.
+    fn entry_settings(&self) -> TokenStream {
+        let options = self.options;
+        let mut calls = self.comparison();
+        calls.extend(options.ttl.as_ref().map(|ttl| match ttl {
+            Ttl::Fixed(ttl) => call("ttl", &self.period(ttl)),
+            Ttl::ByValue(ttl) => call("ttl_by", &moving(ttl)),
+        }));
+        for (name, period) in [
+            ("none_ttl", &options.none_ttl),
+            ("lease", &options.lease),
+            ("refresh_after", &options.refresh_after),
+        ] {
+            calls.extend(period.as_ref().map(|p| call(name, &self.period(p))));
+        }
+        for (name, function) in [("version", &options.version), ("unless", &options.unless)] {
+            calls.extend(function.as_ref().map(|f| call(name, &moving(f))));
+        }
+        calls
+    }
+
+    /// The user's statements as an async block that returns what the function does.
+    fn body(&self) -> TokenStream {
+        let (block, hint) = (&self.function.body.block, self.return_hint());
+        let statements = block.stream();
+        let mut body = Group::new(Delimiter::Brace, quote!(#hint #statements));
+        body.set_span(block.span());
+        let shape = self.shape();
+        match self.outline() {
+            None => quote!(async move #body),
+            Some(_) => quote!(#shape.decided_by(async move #body)),
+        }
+    }
+}

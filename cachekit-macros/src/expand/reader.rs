@@ -1,0 +1,180 @@
+//! `#[cached]`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{FnArg, Ident, Pat};
+
+use super::arguments::{Check, scope};
+use super::{Expansion, at, call, local};
+use crate::mention::{Mentions, same};
+use crate::parse::Each;
+
+impl Expansion<'_> {
+    pub(super) fn reader(&self) -> TokenStream {
+        let here = Span::call_site();
+        let (entry, bypass, scope) = (local("entry", here), local("bypass", here), scope(here));
+        let classify = self.classify_for_reader();
+        let unwanted = self.options.when.as_ref().map(|when| {
+            let private = self.private(here);
+            quote_spanned!(at(when.span())=> || #private::fails(#when))
+        });
+        let each = self.options.each.as_ref();
+        let (outside, prepare, load) = match each.zip(self.options.batch(self.role)) {
+            Some((each, ids)) => self.batch(each, ids),
+            None => (TokenStream::new(), self.single(), self.body()),
+        };
+        let span = self.output_span();
+        let load = match &self.options.stale_if_error {
+            None => quote_spanned!(span=> .or_load(#load)),
+            Some(period) => {
+                let (shape, span) = (self.shape(), at(period.span()));
+                let shape = Ident::new(&shape.to_string(), span);
+                let period = self.period(period);
+                quote_spanned!(span=> .or_load_fail_safe(#shape.on_error(#period), #load))
+            }
+        };
+        let outside_shape = self.options.each.is_none().then(|| {
+            let (shape, probe) = (self.shape(), self.probe_output());
+            quote!(let #shape = #probe;)
+        });
+        // The block ends every borrow of the arguments before the body takes them.
+        quote! {
+            #outside_shape
+            #outside
+            let #entry = {
+                #classify
+                let #bypass = #scope.in_transaction() #unwanted;
+                #prepare
+            };
+            #entry #load.await
+        }
+    }
+
+    /// Returns a near hit at once, and only then spends anything on tags and settings.
+    fn single(&self) -> TokenStream {
+        let (options, span) = (self.options, self.output_span());
+        let (private, shape) = (self.private(span), self.shape());
+        let [key, hit, entry, bypass] =
+            ["key", "hit", "entry", "bypass"].map(|name| local(name, span));
+        let built = match options.keys.first() {
+            Some(key) => self.key(key),
+            None => quote!(#key.finish("")),
+        };
+        let schema = options
+            .schema
+            .as_ref()
+            .map_or(quote!(0), |schema| quote!(#schema));
+        let near = options
+            .near
+            .as_ref()
+            .map_or(quote!(true), |near| quote!(#near));
+        let begin = match options.cache {
+            Some(_) => {
+                let cache = self.cache();
+                quote_spanned!(span=> #shape.begin(#cache, #built, #schema, #near, #bypass))
+            }
+            None => quote_spanned!(span=> #shape.begin_installed(#built, #schema, #near, #bypass)),
+        };
+        let settings = self.entry_settings();
+        let tags = options.tags.iter().map(|tag| call("tag", &self.key(tag)));
+        quote! {
+            match #begin {
+                #private::Break(#hit) => return #hit,
+                #private::Continue(#entry) => #entry #settings #(#tags)*,
+            }
+        }
+    }
+
+    /// Statements for before the entries, an expression for them, and the closure that loads.
+    fn batch(&self, each: &Each, ids: &Ident) -> (TokenStream, TokenStream, TokenStream) {
+        let (options, span) = (self.options, self.output_span());
+        let (private, shape, output) = (self.private(span), self.shape(), self.output());
+        let [list, missing, bypass] =
+            ["list", "missing", "bypass"].map(|name| local(name, ids.span()));
+        let as_list = quote_spanned!(at(ids.span())=> #private::list(&#ids));
+        let outside = quote_spanned! {span=>
+            let #list = #as_list;
+            let #shape = #list.returning::<#output, _>();
+        };
+
+        let (cache, id) = (self.cache(), &each.pattern);
+        let keys = options.keys.iter().map(|key| self.key(key));
+        let tags = options
+            .tags
+            .iter()
+            .map(|tag| match (self.varies(tag), self.key(tag)) {
+                (true, tag) => call("tag_each", &quote!(|#id| #tag)),
+                (false, tag) => call("tag", &tag),
+            });
+        let schema = options.schema.as_ref().map(|schema| call("schema", schema));
+        let near = options.near.as_ref().map(|near| call("near", near));
+        let settings = self.entry_settings();
+        let prepare = quote_spanned! {span=>
+            #shape.entries(#cache, #list.ids(#ids), |#id| #(#keys)*)
+                .bypass(#bypass) #schema #near #settings #(#tags)*
+        };
+
+        let (hint, statements) = (self.return_hint(), self.function.body.block.stream());
+        let variable =
+            self.function
+                .signature
+                .inputs
+                .iter()
+                .find_map(|input| match input {
+                    FnArg::Typed(input) => matches!(&*input.pat, Pat::Ident(p) if p.ident == *ids)
+                        .then_some(&input.pat),
+                    FnArg::Receiver(_) => None,
+                });
+        let variable = variable.map_or(quote!(#ids), |variable| quote!(#variable));
+        let load = quote! {
+            move |mut #missing| async move {
+                #hint
+                let #variable = #list.lend(&mut #missing);
+                #statements
+            }
+        };
+        (outside, prepare, load)
+    }
+
+    fn classify_for_reader(&self) -> TokenStream {
+        let options = self.options;
+        let keyed = Mentions::of_keys(&options.keys);
+        let is_placeholder = |name| {
+            let mut slots = keyed.templates.iter().flat_map(|template| &template.slots);
+            slots.any(|(_, place)| place.fields.is_empty() && same(&place.root, name))
+        };
+        let ids = options.batch(self.role);
+        let key = local("key", Span::call_site());
+        let classify = self.classify(|argument| {
+            let name = &self.function.argument(&argument.name)?.name;
+            let needs_probe = |method| Check {
+                passes_data: false,
+                ..Check::new(method)
+            };
+            Some(if ids == Some(name) {
+                return None;
+            } else if argument.is_receiver() || options.skip.iter().any(|skip| same(skip, name)) {
+                Check::new("in_reader")
+            } else if options.keys.is_empty() {
+                Check {
+                    extra: quote!(, &mut #key),
+                    ..needs_probe("in_default_key")
+                }
+            } else if !keyed.has_whole(name) {
+                needs_probe("outside_key")
+            } else if is_placeholder(name) {
+                Check::new("in_key")
+            } else {
+                Check::new("in_reader")
+            })
+        });
+        let default_key = options.keys.is_empty().then(|| {
+            let private = self.private(Span::call_site());
+            let name = format!("::{}", self.function.signature.ident.unraw());
+            quote!(let mut #key = #private::default_key(const { #private::Path::new(::core::concat!(::core::module_path!(), #name)) }, || ());)
+        });
+        quote!(#default_key #classify)
+    }
+}

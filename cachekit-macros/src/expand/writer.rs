@@ -1,0 +1,150 @@
+//! `#[evicts]` and `#[puts]`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::Expr;
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+
+use super::arguments::{Check, scope};
+use super::{Expansion, at, call, local, moving};
+use crate::mention::Mentions;
+use crate::parse::KeySpec;
+
+impl Expansion<'_> {
+    pub(super) fn evictor(&self) -> TokenStream {
+        let (options, here) = (self.options, Span::call_site());
+        let [write, eviction] = ["write", "eviction"].map(|name| local(name, here));
+        // `tx = …` has said where the transaction is, whatever the arguments look like.
+        let classify = self.classify(|_| options.tx.is_none().then(|| Check::new("in_evicts")));
+        let mut evict = self.eviction(&options.keys);
+        let mut from_result = TokenStream::new();
+        let mut requirements = TokenStream::new();
+        for (method, key) in labelled(&options.keys, &options.tags) {
+            if let KeySpec::FromResult(closure, _) = key {
+                from_result.extend(call(&format!("{method}_from"), &self.key(key)));
+                let scope = scope(closure.span());
+                requirements.extend(quote_spanned!(scope.span()=> #scope.evicts_by_result();));
+            }
+        }
+        if let Some(span) = options.durable {
+            let scope = scope(span);
+            requirements.extend(quote_spanned!(at(span)=> #scope.is_durable();));
+            evict.extend(quote!(let #eviction = #eviction.durable();));
+        }
+        match &options.version {
+            Some(version) if self.is_over_arguments(version) => {
+                let version = call("version", version);
+                evict.extend(quote!(let #eviction = #eviction #version;));
+            }
+            Some(version) => from_result.extend(call("version", &moving(version))),
+            None => {}
+        }
+
+        let (shape, probe) = (self.shape(), self.probe_output());
+        let (cache, body) = (self.cache(), self.body());
+        let scope = scope(
+            options
+                .tx
+                .as_ref()
+                .map_or(self.function.signature.ident.span(), Spanned::span),
+        );
+        let work = quote_spanned!(scope.span()=> #scope.work());
+        let mut prepare = quote!(#evict #shape.write(#cache, #eviction).within(#work) #from_result);
+        if let Some(when) = &options.when {
+            let private = self.private(here);
+            prepare = quote! {
+                if #private::fails(#when) {
+                    #shape.write(#cache, #private::Eviction::new())
+                } else {
+                    #prepare
+                }
+            };
+        }
+        quote! {
+            let #shape = #probe;
+            let #write = { #classify #requirements #prepare };
+            #write.run(#body).await
+        }
+    }
+
+    /// Stores under the first key, and evicts the others and the tags.
+    pub(super) fn write_through(&self) -> TokenStream {
+        let (options, span) = (self.options, self.output_span());
+        let [entry, eviction] = ["entry", "eviction"].map(|name| local(name, span));
+        let classify = self.classify(|_| Some(Check::new("in_puts")));
+        let (stored, others) = options.keys.split_at(1);
+        let (key, evict) = (self.key(&stored[0]), self.eviction(others));
+        let (shape, probe, cache) = (self.shape(), self.probe_output(), self.cache());
+        let schema = options.schema.as_ref().map(|schema| call("schema", schema));
+        let unwanted = options.when.as_ref().map(|when| {
+            let private = self.private(when.span());
+            call("bypass", &quote!(#private::fails(#when)))
+        });
+        let (settings, body) = (self.entry_settings(), self.body());
+        quote_spanned! {span=>
+            let #shape = #probe;
+            let (#entry, #eviction) = {
+                #classify
+                #evict
+                (#shape.entry(#cache, #key) #schema #unwanted #settings, #eviction)
+            };
+            #entry.write_through(#eviction, #body).await
+        }
+    }
+
+    /// Statements that bind the `Eviction` of all that is known before the body runs.
+    fn eviction(&self, keys: &[KeySpec]) -> TokenStream {
+        let (options, here) = (self.options, Span::call_site());
+        let (private, eviction) = (self.private(here), local("eviction", here));
+        let (mut once, mut per_item) = (TokenStream::new(), TokenStream::new());
+        for (method, key) in labelled(keys, &options.tags) {
+            match key {
+                KeySpec::FromResult(..) => {}
+                _ if self.varies(key) => per_item.extend(call(method, &self.key(key))),
+                _ => once.extend(call(method, &self.key(key))),
+            }
+        }
+        once.extend(options.all.map(|_| quote!(.all())));
+        once.extend(
+            (options.double_delete.as_ref())
+                .map(|delay| call("double_delete", &self.period(delay))),
+        );
+        let name = format!("::{}", self.function.signature.ident.unraw());
+        let first = quote! {
+            #private::Eviction::new().origin(::core::concat!(::core::module_path!(), #name)) #once
+        };
+        let Some(each) = &options.each else {
+            return quote!(let #eviction = #first;);
+        };
+        let (item, items) = (&each.pattern, &each.items);
+        // The body still needs a collection that is an argument, or part of one.
+        let items = match items {
+            Expr::Path(_) | Expr::Field(_) => quote_spanned!(at(items.span())=> #items.iter()),
+            _ => quote!(#items),
+        };
+        quote! {
+            let mut #eviction = #first;
+            for #item in #items {
+                #eviction = #eviction #per_item;
+            }
+        }
+    }
+
+    /// Whether a version is an expression over the arguments, not a function of the result.
+    fn is_over_arguments(&self, version: &Expr) -> bool {
+        !matches!(version, Expr::Closure(_))
+            && Mentions::of(version)
+                .names()
+                .any(|name| self.function.argument(name).is_some())
+    }
+}
+
+/// Each key and tag, with the name of the method that adds it to an eviction.
+fn labelled<'a>(
+    keys: &'a [KeySpec],
+    tags: &'a [KeySpec],
+) -> impl Iterator<Item = (&'static str, &'a KeySpec)> {
+    let keys = keys.iter().map(|key| ("key", key));
+    keys.chain(tags.iter().map(|tag| ("tag", tag)))
+}

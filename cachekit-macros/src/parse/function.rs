@@ -1,0 +1,224 @@
+//! The function under an attribute.
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::parse::{ParseStream, Parser};
+use syn::visit::Visit;
+use syn::{
+    Attribute, Error, FnArg, GenericArgument, Ident, Pat, PatIdent, PathArguments, Result,
+    ReturnType, Signature, Token, Type, TypeParamBound, Visibility,
+};
+
+use super::Role;
+use super::body::Body;
+
+pub struct Function {
+    /// Attributes, inner ones included, and visibility.
+    pub head: TokenStream,
+    pub signature: Signature,
+    pub arguments: Vec<Argument>,
+    /// What awaiting a call gives, if the signature says.
+    pub output: Option<Type>,
+    /// Statements that bind arguments, and so must come before the key.
+    pub bindings: TokenStream,
+    pub body: Body,
+}
+
+/// `self`, or one variable that an argument's pattern binds.
+pub struct Argument {
+    pub name: Ident,
+    /// The whole argument's type. `None` for `self`.
+    pub declared: Option<Type>,
+    /// Whether the variable is the whole argument.
+    pub is_whole: bool,
+    pub cfgs: TokenStream,
+}
+
+impl Function {
+    /// `batch` is the argument that the body gets a variable of its own for.
+    pub fn parse(role: Role, item: TokenStream, batch: Option<&Ident>) -> Result<Self> {
+        let (head, signature, block) =
+            (|input: ParseStream<'_>| parts(role, input)).parse2(item)?;
+        let is_async = signature.asyncness.is_some();
+        let mut body = Body::open(block, is_async).ok_or_else(|| {
+            let message = format!("{role} needs an async function: write `async fn`");
+            Error::new(signature.fn_token.span, message)
+        })?;
+        let is_async_trait =
+            (signature.generics.lifetimes()).any(|p| p.lifetime.ident == "async_trait");
+        let mut bindings = TokenStream::new();
+        let mut arguments = Vec::new();
+        for input in &signature.inputs {
+            match input {
+                FnArg::Receiver(receiver) => arguments.push(Argument {
+                    name: Ident::new("self", receiver.self_token.span),
+                    declared: None,
+                    is_whole: true,
+                    cfgs: cfgs(&receiver.attrs),
+                }),
+                FnArg::Typed(typed) => {
+                    let mut pattern = (*typed.pat).clone();
+                    if let Pat::Ident(PatIdent { ident, .. }) = &*typed.pat
+                        && is_async_trait
+                        && !matches!(*typed.ty, Type::Reference(_))
+                        && batch != Some(ident)
+                        && let Some((original, binding)) = body.take_binding(ident)
+                    {
+                        bindings.extend(binding);
+                        pattern = original;
+                    }
+                    arguments.extend(variables(&pattern).into_iter().map(|name| Argument {
+                        name,
+                        declared: Some((*typed.ty).clone()),
+                        is_whole: matches!(pattern, Pat::Ident(_)),
+                        cfgs: cfgs(&typed.attrs),
+                    }));
+                }
+            }
+        }
+        let output = match &signature.output {
+            ReturnType::Default => Some(syn::parse_quote_spanned!(signature.ident.span()=> ())),
+            ReturnType::Type(_, output) if is_async => Some((**output).clone()),
+            ReturnType::Type(_, future) => future_output(future).cloned(),
+        };
+        Ok(Self {
+            head,
+            signature,
+            arguments,
+            output,
+            bindings,
+            body,
+        })
+    }
+
+    pub fn argument(&self, name: &Ident) -> Option<&Argument> {
+        let mut arguments = self.arguments.iter();
+        arguments.find(|argument| crate::mention::same(&argument.name, name))
+    }
+}
+
+impl Argument {
+    pub fn is_receiver(&self) -> bool {
+        self.declared.is_none()
+    }
+
+    /// The variable's type if it is one word behind any `&`, such as `i64` or `&str`.
+    pub fn simple_type(&self) -> Option<String> {
+        let mut ty = self.declared.as_ref().filter(|_| self.is_whole)?;
+        loop {
+            ty = match ty {
+                Type::Reference(reference) if reference.mutability.is_none() => &reference.elem,
+                Type::Group(group) => &group.elem,
+                Type::Path(path) => return path.path.get_ident().map(Ident::to_string),
+                _ => return None,
+            };
+        }
+    }
+
+    pub fn is_integer(&self) -> bool {
+        self.simple_type().is_some_and(|name| {
+            let width = name.strip_prefix(['i', 'u']);
+            matches!(width, Some("8" | "16" | "32" | "64" | "128" | "size"))
+        })
+    }
+}
+
+fn parts(role: Role, input: ParseStream<'_>) -> Result<(TokenStream, Signature, Group)> {
+    let not_a_function = || {
+        let message =
+            format!("{role} goes on an `async fn`; an `impl` block takes `#[cache_config]`");
+        Error::new(Span::call_site(), message)
+    };
+    let mut attributes = Attribute::parse_outer(input)?;
+    let visibility: Visibility = input.parse()?;
+    let signature: Signature = input.parse().map_err(|_| not_a_function())?;
+    if input.peek(Token![;]) {
+        let message = format!("{role} needs a body: put it on the method in each `impl`");
+        return Err(Error::new(signature.ident.span(), message));
+    }
+    let block = braces(input.parse()?).ok_or_else(not_a_function)?;
+
+    // `#![allow(…)]` cannot follow the statements that we add, and means the same outside.
+    let split = |input: ParseStream<'_>| Ok((Attribute::parse_inner(input)?, input.parse()?));
+    let (inner, statements) = split.parse2(block.stream())?;
+    attributes.extend(inner.into_iter().map(|attribute| Attribute {
+        style: syn::AttrStyle::Outer,
+        ..attribute
+    }));
+    let mut body = Group::new(Delimiter::Brace, statements);
+    body.set_span(block.span());
+    Ok((quote::quote!(#(#attributes)* #visibility), signature, body))
+}
+
+/// The block that `token` is, or holds as a `macro_rules!` fragment.
+fn braces(token: TokenTree) -> Option<Group> {
+    match token {
+        TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => Some(group),
+        TokenTree::Group(group) => braces(group.stream().into_iter().next()?),
+        _ => None,
+    }
+}
+
+fn cfgs(attributes: &[Attribute]) -> TokenStream {
+    let cfgs = attributes.iter().filter(|a| a.path().is_ident("cfg"));
+    cfgs.map(ToTokens::to_token_stream).collect()
+}
+
+/// The variables that a pattern binds.
+pub fn variables(pattern: &Pat) -> Vec<Ident> {
+    struct Variables(Vec<Ident>);
+
+    impl Visit<'_> for Variables {
+        // Not into `whole @ Part { x }`: the whole stands for its parts.
+        fn visit_pat_ident(&mut self, pattern: &PatIdent) {
+            // That is what `#[async_trait]` calls a `_`.
+            if !pattern.ident.to_string().starts_with("__arg") {
+                self.0.push(pattern.ident.clone());
+            }
+        }
+    }
+
+    let mut variables = Variables(Vec::new());
+    variables.visit_pat(pattern);
+    variables.0
+}
+
+/// The `T` of `impl Future<Output = T>`, `Pin<Box<dyn Future<Output = T>>>` or `BoxFuture<'_, T>`.
+fn future_output(future: &Type) -> Option<&Type> {
+    fn arguments(path: &syn::Path) -> impl Iterator<Item = &GenericArgument> {
+        let list = path.segments.last().and_then(|last| match &last.arguments {
+            PathArguments::AngleBracketed(list) => Some(&list.args),
+            _ => None,
+        });
+        list.into_iter().flatten()
+    }
+
+    let bounds = match future {
+        Type::ImplTrait(opaque) => &opaque.bounds,
+        Type::TraitObject(object) => &object.bounds,
+        Type::Group(group) => return future_output(&group.elem),
+        Type::Path(ty) => {
+            let inner = arguments(&ty.path).find_map(|argument| match argument {
+                GenericArgument::Type(inner) => Some(inner),
+                _ => None,
+            })?;
+            let name = ty.path.segments.last()?.ident.to_string();
+            return if name.ends_with("BoxFuture") {
+                Some(inner)
+            } else {
+                future_output(inner)
+            };
+        }
+        _ => return None,
+    };
+    let traits = bounds.iter().filter_map(|bound| match bound {
+        TypeParamBound::Trait(bound) => Some(&bound.path),
+        _ => None,
+    });
+    traits
+        .flat_map(arguments)
+        .find_map(|argument| match argument {
+            GenericArgument::AssocType(output) if output.ident == "Output" => Some(&output.ty),
+            _ => None,
+        })
+}

@@ -1,0 +1,341 @@
+//! Step two: the mistakes that show without types.
+
+use std::time::Duration;
+
+use proc_macro2::Span;
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::{Error, Expr, GenericParam, Ident, Result, Type};
+
+use crate::mention::{Mentions, same};
+use crate::parse::{Function, KeySpec, Options, Period, Role, Ttl, variables};
+
+/// The runtime's `ttl` when none is given, less the most jitter that it may take off.
+const SHORTEST_DEFAULT_TTL: Duration = Duration::from_secs(9 * 60);
+
+fn fail(at: impl ToTokens, message: impl std::fmt::Display) -> Result<()> {
+    Err(Error::new_spanned(at, message))
+}
+
+/// Checks an attribute, and ties its placeholders to the function's arguments.
+pub fn attribute(role: Role, options: &mut Options, function: &Function) -> Result<()> {
+    alone(options)?;
+    if role == Role::Evicts {
+        drop_foreign_key(options, function);
+    }
+    resolve_placeholders(options, function)?;
+    version(role, options, function)?;
+    if role != Role::Evicts {
+        stores(role, options, function)?;
+    }
+    match role {
+        Role::Cached => reader(options, function),
+        Role::Puts => write_through(options, function),
+        Role::Evicts | Role::Config => evictor(options, function),
+    }
+}
+
+/// What is wrong whatever the function is.
+pub fn alone(options: &Options) -> Result<()> {
+    if let (Some(_), Some(span)) = (&options.tx, options.autocommit) {
+        let message =
+            "`autocommit` says that there is no transaction, and `tx` names one: keep one";
+        return Err(Error::new(span, message));
+    }
+    if let Some(
+        when @ (Expr::Closure(_)
+        | Expr::Lit(syn::ExprLit {
+            lit: syn::Lit::Str(_),
+            ..
+        })),
+    ) = &options.when
+    {
+        return fail(
+            when,
+            "`when` is a plain expression over the arguments, such as `page == 0`; `unless` takes a closure over the result",
+        );
+    }
+    if let Some(unless) = &options.unless
+        && !matches!(unless, Expr::Closure(_) | Expr::Path(_))
+    {
+        return fail(
+            unless,
+            "`unless` is a closure over the result, such as `|rows| rows.is_empty()`; `when` takes an expression over the arguments",
+        );
+    }
+    if let (Some(Period::Literal(after, span)), Some(Ttl::Fixed(Period::Literal(ttl, _)))) =
+        (&options.refresh_after, &options.ttl)
+        && after >= ttl
+    {
+        let message = "the entry would expire before it is refreshed: make `refresh_after` shorter than `ttl`";
+        return Err(Error::new(*span, message));
+    }
+    Ok(())
+}
+
+/// A writer that gives tags or `all`, and lacks the arguments of the inherited key, is not about
+/// that one entry.
+fn drop_foreign_key(options: &mut Options, function: &Function) {
+    let has_own_tags = !options.tags.is_empty() && !options.inherited.contains(&"tags");
+    if options.inherited.contains(&"key") && (has_own_tags || options.all.is_some()) {
+        let locals = options
+            .each
+            .iter()
+            .flat_map(|each| variables(&each.pattern));
+        let locals: Vec<_> = locals.collect();
+        let templates = Mentions::of_keys(&options.keys).templates;
+        let mut slots = templates.iter().flat_map(|template| &template.slots);
+        if slots.any(|(_, place)| resolve(&place.root, &locals, function).is_none()) {
+            options.keys.clear();
+        }
+    }
+}
+
+/// The variable or constant that a placeholder names, with the hygiene of its declaration.
+fn resolve(root: &Ident, locals: &[Ident], function: &Function) -> Option<Ident> {
+    let arguments = function.arguments.iter().map(|argument| &argument.name);
+    let Some(declared) = locals.iter().chain(arguments).find(|name| same(name, root)) else {
+        return is_constant(root).then(|| root.clone());
+    };
+    let mut resolved = declared.clone();
+    resolved.set_span(declared.span().located_at(root.span()));
+    Some(resolved)
+}
+
+fn is_constant(name: &Ident) -> bool {
+    name.unraw().to_string().starts_with(char::is_uppercase)
+}
+
+fn resolve_placeholders(options: &mut Options, function: &Function) -> Result<()> {
+    let each = options
+        .each
+        .iter()
+        .flat_map(|each| variables(&each.pattern));
+    let each: Vec<_> = each.collect();
+    let keys = options.keys.iter_mut().map(|key| ("key", key));
+    for (option, key) in keys.chain(options.tags.iter_mut().map(|tag| ("tags", tag))) {
+        let (template, locals) = match key {
+            KeySpec::Template(template) => (template, each.clone()),
+            KeySpec::FromResult(closure, Some(template)) => (
+                template,
+                closure.inputs.iter().flat_map(variables).collect(),
+            ),
+            _ => continue,
+        };
+        for (_, place) in &mut template.slots {
+            if let Some(root) = resolve(&place.root, &locals, function) {
+                place.root = root;
+                continue;
+            }
+            let name = place.root.unraw().to_string();
+            let method = &function.signature.ident;
+            if options.inherited.contains(&option) {
+                return fail(
+                    method,
+                    format!(
+                        "`{method}` has no `{name}` for the `{option}` of `#[cache_config]`: add that argument, or give this method its own `{option}`"
+                    ),
+                );
+            }
+            let arguments = function.arguments.iter().map(|argument| &argument.name);
+            let known = locals
+                .iter()
+                .chain(arguments)
+                .map(|name| name.unraw().to_string());
+            let fix = match crate::nearest(&name, known) {
+                Some(nearest) => format!("did you mean `{{{nearest}}}`?"),
+                None => "a placeholder is an argument, a field of one, or a constant".to_owned(),
+            };
+            return fail(
+                &template.literal,
+                format!("`{method}` has no argument `{name}`: {fix}"),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn version(role: Role, options: &Options, function: &Function) -> Result<()> {
+    let Some(version) = &options.version else {
+        return Ok(());
+    };
+    let uses_arguments = |code: &Expr| {
+        Mentions::of(code)
+            .names()
+            .any(|n| function.argument(n).is_some())
+    };
+    let is_constant = match version {
+        Expr::Closure(closure) => matches!(*closure.body, Expr::Lit(_)),
+        _ if uses_arguments(version) && role == Role::Evicts => false,
+        _ if uses_arguments(version) => {
+            return fail(
+                version,
+                "the version must be the stored value's own: write `version = |row| row.version`",
+            );
+        }
+        Expr::Path(path) => path
+            .path
+            .segments
+            .last()
+            .is_some_and(|last| is_constant(&last.ident)),
+        _ => true,
+    };
+    if is_constant {
+        return fail(
+            version,
+            "`version` is each row's own, as in `version = |row| row.version`: for a constant that marks a change of meaning, write `schema = 2`",
+        );
+    }
+    Ok(())
+}
+
+/// What `#[cached]` and `#[puts]` have in common.
+fn stores(role: Role, options: &Options, function: &Function) -> Result<()> {
+    if matches!(function.output, None | Some(Type::ImplTrait(_))) {
+        return fail(
+            &function.signature.output,
+            format!(
+                "{role} must see what it stores: name the type, as in `Result<Product, Error>`"
+            ),
+        );
+    }
+    let mut keys = options.keys.iter().chain(&options.tags);
+    if let Some(closure) = keys.find(|key| matches!(key, KeySpec::FromResult(..))) {
+        let fix = match role {
+            Role::Cached => "write a template over the arguments",
+            _ => "write a template over the arguments, or use `#[evicts]` in a transaction",
+        };
+        return fail(
+            closure,
+            format!("{role} needs its keys and tags before the body runs: {fix}"),
+        );
+    }
+    Ok(())
+}
+
+fn reader(options: &Options, function: &Function) -> Result<()> {
+    let signature = &function.signature;
+    if options.keys.is_empty() && (signature.receiver().is_some() || options.each.is_some()) {
+        return fail(
+            &signature.ident,
+            "a method or a batch needs a key: add `key = \"product:{id}\"`",
+        );
+    }
+    if let (Some(Period::Literal(after, span)), None) = (&options.refresh_after, &options.ttl)
+        && *after >= SHORTEST_DEFAULT_TTL
+    {
+        let message =
+            "the default `ttl` is 9 to 10 minutes: give a `ttl` longer than `refresh_after`";
+        return Err(Error::new(*span, message));
+    }
+    let parameters = signature.generics.params.iter().filter_map(|p| match p {
+        GenericParam::Type(parameter) => Some(&parameter.ident),
+        GenericParam::Const(parameter) => Some(&parameter.ident),
+        GenericParam::Lifetime(_) => None,
+    });
+    for name in &options.skip {
+        if function.argument(name).is_none() && !parameters.clone().any(|p| p == name) {
+            let known = function
+                .arguments
+                .iter()
+                .map(|argument| argument.name.to_string());
+            let fix = match crate::nearest(&name.to_string(), known) {
+                Some(nearest) => format!("did you mean `{nearest}`?"),
+                None => "remove it".to_owned(),
+            };
+            return fail(
+                name,
+                format!("there is no argument `{name}` to skip: {fix}"),
+            );
+        }
+    }
+    let keyed = Mentions::of_keys(&options.keys);
+    for parameter in parameters {
+        let inferred = Mentions::of_type(&signature.inputs, &signature.generics);
+        if !inferred.has(parameter) && !keyed.has(parameter) && !options.skip.contains(parameter) {
+            return fail(
+                parameter,
+                format!(
+                    "no argument decides `{parameter}`, so calls that differ only in it would share an entry: name it in a `key = key!(…)`, or say `skip({parameter})`"
+                ),
+            );
+        }
+    }
+    batch(options, function, &keyed)
+}
+
+fn batch(options: &Options, function: &Function, keyed: &Mentions) -> Result<()> {
+    let Some(each) = &options.each else {
+        return Ok(());
+    };
+    let Some(ids) = each
+        .argument()
+        .filter(|ids| function.argument(ids).is_some())
+    else {
+        return fail(
+            &each.items,
+            "the body is called with only the missing ids, so this must name an argument: a `Vec` or a slice",
+        );
+    };
+    let ids_variables = variables(&each.pattern);
+    if ids_variables.is_empty() || !ids_variables.iter().all(|id| keyed.has_whole(id)) {
+        return fail(
+            &each.pattern,
+            "each id needs an entry of its own: put all of it in the key, as in `key = \"product:{id}\"`",
+        );
+    }
+    let mut keys = options.keys.iter().chain(&options.tags);
+    if let Some(key) = keys.find(|key| Mentions::of_keys([*key]).has(ids)) {
+        return fail(
+            key,
+            format!("an entry belongs to one id, not to the whole batch: remove `{ids}`"),
+        );
+    }
+    Ok(())
+}
+
+fn write_through(options: &Options, function: &Function) -> Result<()> {
+    if let Some(tx) = &options.tx {
+        return fail(
+            tx,
+            "`#[puts]` cannot trust a value from inside its caller's transaction: use `#[evicts]`, and read the entry back in an `after_commit` listener",
+        );
+    }
+    if let Some(span) = options.durable {
+        let message = "`durable` needs a `Tx`, and `#[puts]` commits by itself: use `#[evicts]`";
+        return Err(Error::new(span, message));
+    }
+    if options.keys.is_empty() {
+        let message = "`#[puts]` needs the key to store under: add `key = \"product:{id}\"`";
+        return fail(&function.signature.ident, message);
+    }
+    Ok(())
+}
+
+fn evictor(options: &Options, function: &Function) -> Result<()> {
+    if options.keys.is_empty() && options.tags.is_empty() && options.all.is_none() {
+        let message =
+            "`#[evicts]` has nothing to evict: add `key = \"product:{id}\"`, `tags = […]` or `all`";
+        return Err(Error::new(Span::call_site(), message));
+    }
+    let Some(each) = &options.each else {
+        return Ok(());
+    };
+    let keyed = Mentions::of_keys(options.keys.iter().chain(&options.tags));
+    if !variables(&each.pattern).iter().any(|id| keyed.has(id)) {
+        return fail(
+            &each.pattern,
+            "no key or tag uses this: add one, as in `key = \"product:{id}\"`",
+        );
+    }
+    if let Some(version) = &options.version {
+        let method = &function.signature.ident;
+        return fail(
+            version,
+            format!(
+                "the rows of a batch do not share one version: give `{method}` no `version`, or `version = None`"
+            ),
+        );
+    }
+    Ok(())
+}

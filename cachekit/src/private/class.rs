@@ -1,0 +1,187 @@
+//! The classes of argument, and what each attribute allows of them.
+//!
+//! An attribute calls `join` on every argument, then one check on each. [`Known`] passes every
+//! check, and the other classes deref to it and override those that they can fail. A failure is an
+//! unmet bound, whose trait holds the message.
+
+use std::marker::PhantomData;
+
+use serde::Serialize;
+
+use super::KeyBuilder;
+use super::scope::{Accounted, CommitsByItself, Queued, Scope, State};
+use crate::{Handle, UnitOfWork};
+
+/// A handle, which says nothing of the result or of any transaction.
+pub struct Known;
+
+impl Known {
+    /// Adds what this argument says of the call's transaction.
+    #[inline]
+    pub fn join<'a, S>(&self, scope: Scope<'a, S>) -> Scope<'a, S> {
+        scope
+    }
+
+    /// It is what `tx = …` names.
+    #[inline]
+    pub fn named_by_tx<'a, T: NamesTransaction>(&self, _: &'a T) -> Scope<'a, Queued> {
+        Scope::new(None, true)
+    }
+
+    /// It is a reader's `self`, is skipped, or goes into the key through the user's own code.
+    #[inline]
+    pub fn in_reader<S>(&self, _: Scope<'_, S>) {}
+
+    /// It is a placeholder of a reader's key.
+    #[inline]
+    pub fn in_key<S>(&self, _: Scope<'_, S>) {}
+
+    /// A reader's key holds none of it, or only a part.
+    #[inline]
+    pub fn outside_key<S>(&self, _: Scope<'_, S>) {}
+
+    /// The reader has no `key`, so all its data goes into one.
+    #[inline]
+    pub fn in_default_key<S>(&self, _: Scope<'_, S>, _: &mut KeyBuilder) {}
+
+    #[inline]
+    pub fn in_evicts<S>(&self, _: Scope<'_, S>) {}
+
+    #[inline]
+    pub fn in_puts<S>(&self, _: Scope<'_, S>) {}
+}
+
+macro_rules! otherwise_as_known {
+    ($([$($generics:tt)*] $class:ty;)*) => {$(
+        impl<$($generics)*> ::std::ops::Deref for $class {
+            type Target = Known;
+
+            #[inline]
+            fn deref(&self) -> &Known {
+                &Known
+            }
+        }
+    )*};
+}
+
+otherwise_as_known! {
+    [T] Data<'_, T>;
+    [T] Unordered<T>;
+    [W] Work<'_, W>;
+    [T, Inner: ?Sized] Suspect<'_, T, Inner>;
+}
+
+/// Anything that the result may depend on.
+pub struct Data<'a, T>(pub(super) &'a T);
+
+impl<T> Data<'_, T> {
+    #[inline]
+    pub fn outside_key<S>(&self, _: Scope<'_, S>)
+    where
+        T: Handle,
+    {
+    }
+
+    #[inline]
+    pub fn in_default_key<S>(&self, _: Scope<'_, S>, key: &mut KeyBuilder)
+    where
+        T: Serialize,
+    {
+        key.slot(":", self.0);
+    }
+}
+
+/// A `HashSet`, whose equal values would make different keys.
+pub struct Unordered<T>(PhantomData<fn() -> T>);
+
+impl<T> Unordered<T> {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self(PhantomData)
+    }
+
+    pub fn in_key<S>(&self, _: Scope<'_, S>)
+    where
+        T: Ordered,
+    {
+    }
+
+    pub fn outside_key<S>(&self, _: Scope<'_, S>)
+    where
+        T: Handle,
+    {
+    }
+
+    pub fn in_default_key<S>(&self, _: Scope<'_, S>, _: &mut KeyBuilder)
+    where
+        T: Ordered,
+    {
+    }
+}
+
+/// A transaction that evictions can be queued on, or with `W = Optional`, an `Option` of one.
+pub struct Work<'a, W>(Option<&'a UnitOfWork>, PhantomData<W>);
+
+impl<'a, W: State> Work<'a, W> {
+    #[inline]
+    pub(super) fn new(work: Option<&'a UnitOfWork>) -> Self {
+        Self(work, PhantomData)
+    }
+
+    #[inline]
+    pub fn join<S: State>(&self, scope: Scope<'a, S>) -> Scope<'a, S::With<W>> {
+        Scope::new(self.0, scope.in_transaction() || self.0.is_some())
+    }
+
+    #[inline]
+    pub fn named_by_tx<T>(&self, _: &T) -> Scope<'a, W> {
+        Scope::new(self.0, self.0.is_some())
+    }
+
+    pub fn in_puts<S: CommitsByItself>(&self, _: Scope<'_, S>) {}
+}
+
+/// A `&mut Inner`, or another driver's transaction: a transaction for all that we can tell.
+pub struct Suspect<'a, T, Inner: ?Sized>(&'a T, PhantomData<fn(&Inner)>);
+
+impl<'a, T, Inner: ?Sized> Suspect<'a, T, Inner> {
+    #[inline]
+    pub(super) fn new(argument: &'a T) -> Self {
+        Self(argument, PhantomData)
+    }
+
+    #[inline]
+    pub fn in_reader<S: Accounted>(&self, _: Scope<'_, S>) {}
+
+    #[inline]
+    pub fn in_key<S: Accounted>(&self, _: Scope<'_, S>) {}
+
+    #[inline]
+    pub fn outside_key<S: Accounted<Then<Inner>: Handle>>(&self, _: Scope<'_, S>) {}
+
+    #[inline]
+    pub fn in_default_key<S: Accounted>(&self, _: Scope<'_, S>, key: &mut KeyBuilder)
+    where
+        T: Serialize,
+    {
+        key.slot(":", self.0);
+    }
+
+    #[inline]
+    pub fn in_evicts<S: Accounted>(&self, _: Scope<'_, S>) {}
+
+    #[inline]
+    pub fn in_puts<S: CommitsByItself>(&self, _: Scope<'_, S>) {}
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a `HashSet` has no fixed order, so equal sets would make different keys",
+    label = "take a `BTreeSet` or a sorted `Vec`"
+)]
+pub trait Ordered {}
+
+#[diagnostic::on_unimplemented(
+    message = "`tx` must name a transaction that cachekit can follow, not `{Self}`",
+    label = "name a `Tx`, a `UnitOfWork`, or a type that implements `cachekit::Transactional`"
+)]
+pub trait NamesTransaction {}

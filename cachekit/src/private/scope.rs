@@ -1,0 +1,162 @@
+//! Which transaction a call runs in. Its type holds what is known at compile time.
+
+use std::marker::PhantomData;
+
+use crate::UnitOfWork;
+
+/// A call's transaction, in the [`State`] `S`.
+pub struct Scope<'a, S> {
+    work: Option<&'a UnitOfWork>,
+    in_transaction: bool,
+    state: PhantomData<S>,
+}
+
+/// Where an attribute without `tx` or `autocommit` starts.
+pub const UNSTATED: Scope<'static, Unstated> = Scope::new(None, false);
+/// Where an attribute with `autocommit` starts.
+pub const AUTOCOMMIT: Scope<'static, Autocommit> = Scope::new(None, false);
+
+impl<S> Clone for Scope<'_, S> {
+    #[inline]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S> Copy for Scope<'_, S> {}
+
+impl<'a, S> Scope<'a, S> {
+    #[inline]
+    pub(super) const fn new(work: Option<&'a UnitOfWork>, in_transaction: bool) -> Self {
+        Self {
+            work,
+            in_transaction,
+            state: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub fn in_transaction(self) -> bool {
+        self.in_transaction
+    }
+
+    /// The same scope, which is also in a transaction if `in_transaction`.
+    #[inline]
+    pub fn or(mut self, in_transaction: bool) -> Self {
+        self.in_transaction |= in_transaction;
+        self
+    }
+
+    #[inline]
+    pub fn work(self) -> Option<&'a UnitOfWork>
+    where
+        S: Unambiguous,
+    {
+        self.work
+    }
+
+    #[inline]
+    pub fn is_durable(self)
+    where
+        S: HasOutbox,
+    {
+    }
+
+    #[inline]
+    pub fn evicts_by_result(self)
+    where
+        S: CommitsLater,
+    {
+    }
+}
+
+/// Nothing says that there is a transaction, or that there is none.
+pub struct Unstated;
+/// The attribute says that there is none.
+pub struct Autocommit;
+/// There is one, with a queue.
+pub struct Queued;
+/// There is one in some calls, with a queue.
+pub struct Optional;
+/// There may be one, but no single queue.
+pub struct Ambiguous;
+
+pub trait State {
+    /// The state once an argument turns out to be a transaction in the state `W`.
+    type With<W: State>: State;
+}
+
+macro_rules! states {
+    ($($state:ty => $with:ty),*) => {$(
+        impl State for $state {
+            type With<W: State> = $with;
+        }
+    )*};
+}
+
+// A transaction among the arguments outweighs `autocommit`, which a whole block may have said.
+states!(Unstated => W, Autocommit => W, Queued => Ambiguous, Optional => Ambiguous, Ambiguous => Ambiguous);
+
+#[diagnostic::on_unimplemented(
+    message = "this argument may be, or hold, a transaction that cachekit cannot follow",
+    label = "say `autocommit` if it is not",
+    note = "if it is, also take a `&mut UnitOfWork`, or say where one is with `tx = …`"
+)]
+pub trait Accounted {
+    /// `T` itself. A bound on it is looked at only once this one holds: one error at a time.
+    type Then<T: ?Sized>: ?Sized;
+}
+
+macro_rules! accounted {
+    ($($state:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl Accounted for $state {
+            type Then<T: ?Sized> = T;
+        }
+    )*};
+}
+
+accounted!(Autocommit, Queued, Optional, Ambiguous);
+
+#[diagnostic::on_unimplemented(
+    message = "`#[puts]` cannot trust a value from inside its caller's transaction",
+    label = "this may be, or hold, a transaction",
+    note = "if it is, use `#[evicts]`, and read the entry back in an `after_commit` listener",
+    note = "if it is not, say `autocommit`"
+)]
+pub trait CommitsByItself {}
+
+#[diagnostic::do_not_recommend]
+impl CommitsByItself for Autocommit {}
+
+#[diagnostic::on_unimplemented(
+    message = "this writer has no single transaction to queue its evictions on",
+    label = "say `tx = …` with the `Tx` or `UnitOfWork` that commits the write"
+)]
+pub trait Unambiguous {}
+
+#[diagnostic::on_unimplemented(
+    message = "`durable` needs a `Tx`, whose commit writes the outbox",
+    label = "take a `&mut Tx<…>`, or remove this"
+)]
+pub trait HasOutbox {}
+
+#[diagnostic::on_unimplemented(
+    message = "a key from the result is known too late for a write that commits by itself",
+    label = "take a `&mut Tx<…>` or `&mut UnitOfWork`, or make the key from the arguments"
+)]
+pub trait CommitsLater {}
+
+macro_rules! holds_for {
+    ($($bound:ident: $($state:ty),*;)*) => {$($(
+        #[diagnostic::do_not_recommend]
+        impl $bound for $state {}
+    )*)*};
+}
+
+// `Ambiguous` has its own error, which is enough.
+holds_for! {
+    Unambiguous: Unstated, Autocommit, Queued, Optional;
+    HasOutbox: Queued, Ambiguous;
+    CommitsLater: Queued, Ambiguous;
+}

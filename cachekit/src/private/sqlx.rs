@@ -1,0 +1,123 @@
+//! sqlx's connections and executors as arguments: in a transaction in some calls, and never with
+//! a queue.
+
+use std::ops::Deref;
+
+use sqlx::pool::PoolConnection;
+use sqlx::{Acquire, Database, Executor, Pool, Transaction};
+
+use super::argument::{IsAcquire, IsConnection, IsExecutor};
+use super::class::Known;
+use super::scope::{Ambiguous, Autocommit, CommitsByItself, Optional, Queued, Scope};
+use crate::Handle;
+
+#[diagnostic::do_not_recommend]
+impl<DB: Database> Handle for Pool<DB> {}
+
+/// The class of a connection, and whether this call finds it in a transaction.
+pub struct Connection(bool);
+
+impl Connection {
+    #[inline]
+    pub fn join<'a, S>(&self, scope: Scope<'a, S>) -> Scope<'a, S> {
+        scope.or(self.0)
+    }
+
+    #[inline]
+    pub fn named_by_tx<T>(&self, _: &T) -> Scope<'static, Ambiguous> {
+        Scope::new(None, self.0)
+    }
+
+    #[inline]
+    pub fn in_evicts<S: SeesCommit>(&self, _: Scope<'_, S>) {}
+
+    #[inline]
+    pub fn in_puts<S: CommitsByItself>(&self, _: Scope<'_, S>) {}
+}
+
+impl Deref for Connection {
+    type Target = Known;
+
+    #[inline]
+    fn deref(&self) -> &Known {
+        &Known
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this may be in a sqlx transaction, whose commit cachekit cannot see",
+    label = "take a `&mut Tx<…>` instead, or a `&mut UnitOfWork` as well",
+    note = "if it is never in a transaction, say `autocommit`"
+)]
+pub trait SeesCommit {}
+
+#[diagnostic::do_not_recommend]
+impl SeesCommit for Autocommit {}
+#[diagnostic::do_not_recommend]
+impl SeesCommit for Queued {}
+#[diagnostic::do_not_recommend]
+impl SeesCommit for Optional {}
+#[diagnostic::do_not_recommend]
+impl SeesCommit for Ambiguous {}
+
+/// A connection of a named type, or a way to one.
+pub trait Connected {
+    fn in_transaction(&self) -> bool;
+}
+
+macro_rules! connected {
+    ($($(#[$cfg:meta])? [$($generics:tt)*] $type:ty: |$this:pat_param| $answer:expr;)*) => {$(
+        $(#[$cfg])?
+        impl<$($generics)*> Connected for $type {
+            #[inline]
+            fn in_transaction(&self) -> bool {
+                let $this = self;
+                $answer
+            }
+        }
+    )*};
+}
+
+connected! {
+    #[cfg(feature = "postgres")] [] sqlx::PgConnection: |this| is_open(this);
+    #[cfg(feature = "mysql")] [] sqlx::MySqlConnection: |this| is_open(this);
+    #[cfg(feature = "sqlite")] [] sqlx::SqliteConnection: |this| is_open(this);
+    [DB: Database] PoolConnection<DB>: |this| is_open(&**this);
+    [DB: Database] Transaction<'_, DB>: |_| true;
+    [T: Connected] &T: |this| T::in_transaction(this);
+    [T: Connected] &mut T: |this| T::in_transaction(this);
+    [T: Connected] Box<T>: |this| T::in_transaction(this);
+    [T: Connected] Option<T>: |this| this.as_ref().is_some_and(T::in_transaction);
+}
+
+fn is_open(connection: &impl sqlx::Connection) -> bool {
+    connection.is_in_transaction()
+}
+
+impl<T: Connected, const NAMED: bool> IsConnection<T, NAMED> {
+    #[inline]
+    pub fn classify(&self, argument: &T) -> Connection {
+        Connection(argument.in_transaction())
+    }
+}
+
+/// A generic executor's type is all that can be known of it without `unsafe`, so anything but a
+/// pool counts as a transaction.
+#[inline]
+fn by_type<T, DB: Database>() -> Connection {
+    Connection(typeid::of::<T>() != typeid::of::<&Pool<DB>>())
+}
+
+impl<'c, T: Executor<'c>, const NAMED: bool> IsExecutor<T, NAMED> {
+    #[inline]
+    pub fn classify(&self, _: &T) -> Connection {
+        by_type::<T, T::Database>()
+    }
+}
+
+impl<'c, T: Acquire<'c>, const NAMED: bool> IsAcquire<T, NAMED> {
+    #[inline]
+    pub fn classify(&self, _: &T) -> Connection {
+        by_type::<T, T::Database>()
+    }
+}

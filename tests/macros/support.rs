@@ -1,0 +1,49 @@
+//! Gives each test a cache of its own, and counts the bodies that run.
+
+use std::cell::Cell;
+
+use cachekit::{Cache, EntryState, Key};
+use serde::{Deserialize, Serialize};
+
+tokio::task_local! {
+    static RUNS: Cell<u32>;
+}
+
+/// Runs `test` with a fresh default cache and a fresh count.
+pub async fn isolated(test: impl Future<Output = ()>) {
+    isolated_on(Cache::memory(), test).await;
+}
+
+pub async fn isolated_on(cache: Cache, test: impl Future<Output = ()>) {
+    cache.scope(RUNS.scope(Cell::new(0), test)).await;
+}
+
+/// Counts a run of a body and returns its number, from 1. A hit repeats an earlier number.
+pub fn run() -> u32 {
+    RUNS.with(|runs| runs.update(|count| count + 1));
+    runs()
+}
+
+pub fn runs() -> u32 {
+    RUNS.with(Cell::get)
+}
+
+/// Whether the default cache holds a value under the key with this text.
+pub async fn is_cached(key: &str) -> bool {
+    state(key).await == EntryState::Value
+}
+
+pub async fn state(key: &str) -> EntryState {
+    let key = Key::parse(key).unwrap();
+    Cache::installed().inspect(&key).await.unwrap().state
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Product {
+    pub id: i64,
+    pub version: i64,
+}
+
+/// An error with none of the traits of a value.
+#[derive(Debug, PartialEq)]
+pub struct Failure;
