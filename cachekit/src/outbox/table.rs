@@ -1,0 +1,77 @@
+//! The SQL of the table `cache_invalidation`.
+//!
+//! Relays keep no position and take no locks: each reads whatever is due, evicts it and then
+//! finishes it. So the order of commits cannot hide a row, and no relay can hold up another. The
+//! price is that two relays may evict the same row, which does no harm.
+
+use super::Store;
+use super::store::DueRow;
+use crate::builder::LONGEST;
+
+/// MariaDB turns a list of 1,000 ids into a join.
+pub(super) const BATCH_ROWS: usize = 999;
+
+pub(super) fn schema<DB: Store>() -> String {
+    format!(
+        "CREATE TABLE IF NOT EXISTS cache_invalidation (
+    id {id},
+    namespace {namespace} NOT NULL,
+    evictions {text} NOT NULL,
+    again_after_ms BIGINT,
+    due_at_ms BIGINT NOT NULL DEFAULT ({now}),
+    CONSTRAINT cache_invalidation_due UNIQUE (namespace, due_at_ms, id)
+){options};
+",
+        id = DB::ID_TYPE,
+        namespace = DB::NAMESPACE_TYPE,
+        text = DB::TEXT_TYPE,
+        now = DB::NOW_MS,
+        options = DB::TABLE_OPTIONS,
+    )
+}
+
+/// Fails unless the table is there with all its columns.
+pub(super) async fn probe<DB: Store>(connection: &mut DB::Connection) -> sqlx::Result<()> {
+    let sql = "SELECT id, namespace, evictions, again_after_ms, due_at_ms \
+        FROM cache_invalidation WHERE 1 = 0";
+    DB::execute(connection, sql.to_owned()).await
+}
+
+/// Selects a batch of one namespace's due rows, oldest first.
+pub(super) fn select_due<DB: Store>() -> String {
+    format!(
+        "SELECT id, due_at_ms, {now}, again_after_ms, evictions FROM cache_invalidation \
+         WHERE namespace = {namespace} AND due_at_ms <= {now} ORDER BY due_at_ms LIMIT {limit}",
+        now = DB::NOW_MS,
+        namespace = DB::PLACEHOLDER,
+        limit = DB::limit(BATCH_ROWS),
+    )
+}
+
+/// The statements that finish evicted rows: a double delete is put off, and any other is deleted.
+pub(super) fn finish<DB: Store>(rows: &[DueRow]) -> Vec<String> {
+    // The delay counts from now, which is surely after the commit.
+    let put_off = matching(rows, true).map(|rows| {
+        format!(
+            "{update} SET due_at_ms = {now} + CASE WHEN again_after_ms BETWEEN 0 AND {longest} \
+             THEN again_after_ms ELSE 0 END, again_after_ms = NULL \
+             WHERE {rows} AND again_after_ms IS NOT NULL",
+            update = DB::UPDATE,
+            now = DB::NOW_MS,
+            longest = LONGEST.as_millis(),
+        )
+    });
+    let delete = matching(rows, false).map(|rows| format!("{} WHERE {rows}", DB::DELETE));
+    put_off.into_iter().chain(delete).collect()
+}
+
+/// A database that restarts or fails over may give an id out again, but only to a later row.
+fn matching(rows: &[DueRow], evicts_again: bool) -> Option<String> {
+    let rows = rows.iter().filter(|row| row.evicts_again == evicts_again);
+    let read_at = rows.clone().next()?.now_ms;
+    let ids: Vec<_> = rows.map(|row| row.id.to_string()).collect();
+    Some(format!(
+        "id IN ({}) AND due_at_ms <= {read_at}",
+        ids.join(",")
+    ))
+}
