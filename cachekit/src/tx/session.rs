@@ -47,15 +47,26 @@ impl<DB: Driver> Session<DB> {
 
     /// Asks the database whether a COMMIT would commit everything since the beginning.
     pub async fn check(&mut self) -> Result<(), CommitError<sqlx::Error>> {
-        let (standing, verdict) = match DB::is_open(&mut self.connection).await {
-            Ok(false) => (Standing::Leaky, Err(CommitError::EndedEarly)),
-            Ok(true) if self.in_doubt => (Standing::Whole, Err(CommitError::SavepointCancelled)),
-            Ok(true) => (Standing::Whole, Ok(())),
-            Err(error) if DB::ENDS_EARLY => (Standing::Leaky, Err(CommitError::RolledBack(error))),
-            Err(error) => (Standing::Whole, Err(CommitError::RolledBack(error))),
+        let open = self.is_open().await;
+        self.standing = match open {
+            Ok(false) => Standing::Leaky,
+            Err(_) if DB::ENDS_EARLY => Standing::Leaky,
+            _ => Standing::Whole,
         };
-        self.standing = standing;
-        verdict
+        match open {
+            _ if self.in_doubt => Err(CommitError::SavepointCancelled),
+            Ok(true) => Ok(()),
+            Ok(false) => Err(CommitError::EndedEarly),
+            Err(error) => Err(CommitError::RolledBack(error)),
+        }
+    }
+
+    async fn is_open(&mut self) -> sqlx::Result<bool> {
+        // Savepoints whose guards were leaked count as released.
+        for _ in 0..std::mem::take(&mut self.savepoints) {
+            DB::TransactionManager::commit(&mut self.connection).await?;
+        }
+        DB::is_open(&mut self.connection).await
     }
 
     /// Whether a rollback may leave some of the transaction's writes in place.
@@ -67,7 +78,7 @@ impl<DB: Driver> Session<DB> {
     }
 
     pub async fn commit(&mut self) -> Result<(), CommitError<sqlx::Error>> {
-        // More than once only if a savepoint's guard was leaked.
+        // More than once only if a nested sqlx `Transaction` was leaked.
         while self.depth() > 0 {
             if let Err(error) = DB::TransactionManager::commit(&mut self.connection).await {
                 return Err(self.explain(error).await);
