@@ -20,7 +20,6 @@ use crate::postgres;
 use crate::rule::Rule;
 use crate::source::Session;
 
-const STANDBY_POLL: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// Creating a slot waits for every transaction that is open.
@@ -45,7 +44,7 @@ pub struct Cdc {
 pub enum Status {
     /// It has not yet reached both servers and passed its checks.
     Starting,
-    /// Another copy is following.
+    /// Another copy is following, or the cache is disabled.
     Standby,
     /// Every change from now on will be evicted.
     Following,
@@ -128,6 +127,12 @@ impl Cdc {
     /// It fails only at the start, for a fault that waiting would not mend. After that it logs
     /// failures and tries again. Dropping the future loses nothing: some evictions are repeated.
     pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
+        // A disabled cache confirms every eviction, and must not consume changes that others need.
+        if !self.cache.is_enabled() {
+            self.status.send_replace(Status::Standby);
+            shutdown.await;
+            return Ok(());
+        }
         let (stop, stopped) = watch::channel(false);
         let mut follower = Follower {
             checkpoints: Checkpoints::new(self.cache.clone(), self.name()),
@@ -195,12 +200,7 @@ impl Cdc {
         };
         // A copy that cannot evict must neither create a slot nor keep a standby waiting.
         self.cache.ping().await?;
-        while !in_time(session.try_lead()).await? {
-            follower.set_status(Status::Standby);
-            follower.current_at = Instant::now();
-            follower.report_lag(Duration::ZERO);
-            sleep(STANDBY_POLL).await;
-        }
+        follower.stand_by(&mut session).await?;
         let opening = timeout(OPEN_LIMIT, session.open(rules, &mut follower.checkpoints));
         let too_slow = "its log did not open in time; is a long transaction in the way?";
         let log = opening.await.map_err(|_| Error::unavailable(too_slow))??;

@@ -57,10 +57,13 @@ impl Checkpoints {
         Self { cache, key, own }
     }
 
+    pub async fn stored(&self) -> Option<Checkpoint> {
+        Checkpoint::parse(&self.cache.get::<String>(self.key.clone()).await?)
+    }
+
     /// The positions reached under `fingerprint`, the likeliest to be current first.
     pub async fn positions(&self, fingerprint: u64) -> Vec<String> {
-        let stored = self.cache.get::<String>(self.key.clone()).await;
-        let stored = stored.as_deref().and_then(Checkpoint::parse);
+        let stored = self.stored().await;
         (stored.into_iter().chain(self.own.clone()))
             .filter(|checkpoint| checkpoint.fingerprint == fingerprint)
             .map(|checkpoint| checkpoint.position)

@@ -53,7 +53,13 @@ impl Error {
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::unavailable(error)
+        match error
+            .get_ref()
+            .and_then(|cause| cause.downcast_ref::<rustls::Error>())
+        {
+            Some(cause) => Self::Refused(format!("TLS: {cause}")),
+            None => Self::unavailable(error),
+        }
     }
 }
 

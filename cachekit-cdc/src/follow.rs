@@ -11,7 +11,7 @@ use crate::batch::{Batch, eviction};
 use crate::cdc::Status;
 use crate::checkpoint::Checkpoints;
 use crate::error::Error;
-use crate::source::{Log, Review};
+use crate::source::{Log, Review, Session};
 
 /// How long a batch waits for company. It saves round trips under load.
 const LINGER: Duration = Duration::from_millis(2);
@@ -22,7 +22,8 @@ const TICK: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long the log may say nothing. Both sources ask their server for a heartbeat.
 const SILENCE: Duration = Duration::from_secs(60);
-/// How often the same kind of news may be logged.
+const STANDBY_POLL: Duration = Duration::from_millis(250);
+/// How often a warning that keeps coming back is logged.
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
 /// What outlasts a connection.
@@ -57,6 +58,8 @@ impl Follower {
                 self.deliver(&mut log, mem::take(&mut batch)).await?;
             } else if heard_at.elapsed() > SILENCE {
                 return Err(Error::unavailable("its log has gone silent"));
+            } else if heard_at.elapsed() > 2 * TICK {
+                self.report_lag(self.current_at.elapsed());
             }
             if Instant::now() < tick_at {
                 continue;
@@ -82,7 +85,7 @@ impl Follower {
     /// Clears the namespace, and says whether that covered every change that has been missed.
     async fn start_afresh(&mut self, log: &mut impl Log) -> Result<bool, Error> {
         self.checkpoints.forget().await?;
-        let settled = poll(TICK, log, Condition::Settled).await?;
+        let settled = self.wait_until(log, Condition::Settled).await?;
         tracing::info!(
             "clearing the namespace: a first start, a lost position, or a new schema or config"
         );
@@ -94,7 +97,7 @@ impl Follower {
         self.current_at = batch.oldest_commit().unwrap_or_else(Instant::now);
         if !batch.is_empty() {
             // Evicting any sooner would let a reader put the old row back.
-            if !poll(PATIENCE, log, Condition::Visible).await? {
+            if !self.wait_until(log, Condition::Visible).await? {
                 return Err(Error::unavailable(
                     "a commit is in its log but not visible yet; is a synchronous standby down?",
                 ));
@@ -106,6 +109,22 @@ impl Follower {
         }
         self.report_lag(self.current_at.elapsed());
         Ok(())
+    }
+
+    /// Says whether `condition` came to hold within the time that it is given.
+    async fn wait_until(&self, log: &mut impl Log, condition: Condition) -> Result<bool, Error> {
+        let started = Instant::now();
+        loop {
+            let (holds, limit) = match condition {
+                Condition::Settled => (in_time(log.has_settled()).await?, TICK),
+                Condition::Visible => (in_time(log.is_visible()).await?, PATIENCE),
+            };
+            if holds || started.elapsed() >= limit {
+                return Ok(holds);
+            }
+            self.report_lag(self.current_at.elapsed());
+            sleep((started.elapsed() / 4).min(Duration::from_millis(50))).await;
+        }
     }
 
     async fn save(&mut self, log: &mut impl Log, settled: bool) -> Result<(), Error> {
@@ -135,10 +154,39 @@ impl Follower {
     }
 
     fn warn_of_clear(&mut self, reason: &str) {
-        if Instant::now() >= self.next_warning {
-            self.next_warning = Instant::now() + LOG_EVERY;
+        if self.may_warn() {
             tracing::warn!(reason, "clearing the namespace");
         }
+    }
+
+    fn may_warn(&mut self) -> bool {
+        let may = Instant::now() >= self.next_warning;
+        if may {
+            self.next_warning = Instant::now() + LOG_EVERY;
+        }
+        may
+    }
+
+    /// Waits for the copy that is following to stop.
+    pub async fn stand_by(&mut self, session: &mut impl Session) -> Result<(), Error> {
+        let mut vouched_at = Instant::now();
+        while !in_time(session.try_lead()).await? {
+            self.set_status(Status::Standby);
+            self.current_at = Instant::now();
+            self.report_lag(Duration::ZERO);
+            if vouched_at.elapsed() > PATIENCE {
+                if self.checkpoints.stored().await.is_some() {
+                    vouched_at = Instant::now();
+                } else if self.may_warn() {
+                    tracing::warn!(
+                        "the copy that is following has left no position in this cache; if it \
+                         evicts from another one, give each cache its own `name` in the config"
+                    );
+                }
+            }
+            sleep(STANDBY_POLL).await;
+        }
+        Ok(())
     }
 
     pub fn report_lag(&self, lag: Duration) {
@@ -175,21 +223,6 @@ async fn gather<L: Log>(log: &mut L, first: L::Event, batch: &mut Batch) -> Resu
 enum Condition {
     Settled,
     Visible,
-}
-
-/// Asks until `condition` holds or `limit` has passed.
-async fn poll(limit: Duration, log: &mut impl Log, condition: Condition) -> Result<bool, Error> {
-    let started = Instant::now();
-    loop {
-        let holds = match condition {
-            Condition::Settled => in_time(log.has_settled()).await?,
-            Condition::Visible => in_time(log.is_visible()).await?,
-        };
-        if holds || started.elapsed() >= limit {
-            return Ok(holds);
-        }
-        sleep((started.elapsed() / 4).min(Duration::from_millis(50))).await;
-    }
 }
 
 /// Bounds one exchange with the database.

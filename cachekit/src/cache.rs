@@ -92,6 +92,11 @@ impl Cache {
         &self.inner.namespace.label
     }
 
+    /// False for [`Cache::disabled`].
+    pub fn is_enabled(&self) -> bool {
+        self.inner.config.enabled
+    }
+
     /// Whether `other` is a clone of this cache.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.inner, &other.inner)

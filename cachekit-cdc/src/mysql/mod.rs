@@ -97,7 +97,7 @@ impl From<mysql_async::Error> for Error {
         match error {
             Cause::Server(error) if refused => Self::Refused(error.message),
             Cause::Server(error) => Self::Unavailable(error.message),
-            Cause::Io(IoError::Io(cause)) => Self::unavailable(cause),
+            Cause::Io(IoError::Io(cause)) => cause.into(),
             Cause::Io(IoError::Tls(cause)) => Self::Refused(format!("TLS: {cause}")),
             // Its text is the packet, which may hold a row.
             Cause::Driver(mysql_async::DriverError::UnexpectedPacket { .. }) => {

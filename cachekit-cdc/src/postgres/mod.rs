@@ -21,6 +21,7 @@ use crate::error::{Error, Problem};
 use crate::rule::Rule;
 use crate::source::{Session, log_problems, object_name};
 use catalog::Catalog;
+use stream::Stream;
 use wal::Wal;
 
 /// How both connections appear in `pg_stat_activity` and `pg_stat_replication`.
@@ -83,6 +84,13 @@ impl Session for Postgres {
             let catalog = Catalog::read(self, rules).await?;
             problems.extend(catalog.problems(rules));
             problems.extend(catalog.problem_with_publishing(&server, &self.slot));
+        }
+        if problems.is_empty() {
+            // A pooler may stand in the way, and a slot that cannot be read only keeps WAL.
+            let _ = Stream::connect(self, server.has_encoding)
+                .await?
+                .close()
+                .await;
         }
         Ok(problems)
     }
@@ -152,7 +160,7 @@ impl From<sqlx::Error> for Error {
                 server_error(&error.code().unwrap_or_default(), error.message())
             }
             sqlx::Error::Tls(cause) => Self::Refused(format!("TLS: {cause}")),
-            sqlx::Error::Io(cause) => Self::unavailable(cause),
+            sqlx::Error::Io(cause) => cause.into(),
             other => Self::unavailable(other),
         }
     }

@@ -36,9 +36,8 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    /// Starts at the slot's own position.
-    pub async fn start(session: &Postgres, has_encoding: bool) -> Result<Self, Error> {
-        let (options, slot) = (&session.address.0, &session.slot);
+    pub async fn connect(session: &Postgres, has_encoding: bool) -> Result<Self, Error> {
+        let options = &session.address.0;
         let mut stream = Self {
             socket: transport::connect(options).await?,
             input: BytesMut::new(),
@@ -63,18 +62,22 @@ impl Stream {
         frontend::startup_message(parameters, &mut stream.output)?;
         let password = Secrets::of(options).password();
         stream.log_in(options.get_username(), &password).await?;
+        Ok(stream)
+    }
 
+    /// Starts at the slot's own position.
+    pub async fn start(&mut self, slot: &str) -> Result<(), Error> {
         let start = format!(
             "START_REPLICATION SLOT {slot} LOGICAL 0/0 (proto_version '1', publication_names '{slot}')"
         );
-        frontend::query(&start, &mut stream.output)?;
-        stream.flush().await?;
-        while let Some(message) = stream.read().await? {
+        frontend::query(&start, &mut self.output)?;
+        self.flush().await?;
+        while let Some(message) = self.read().await? {
             if let Message::ErrorResponse(body) = message {
                 return Err(Refusal::of(&body).into());
             }
         }
-        Ok(stream)
+        Ok(())
     }
 
     async fn log_in(&mut self, user: &str, password: &[u8]) -> Result<(), Error> {

@@ -49,7 +49,8 @@ impl<'a> Wal<'a> {
     ) -> Result<Self, Error> {
         let catalog = Catalog::read(&mut session, rules).await?;
         let has_encoding = session.server().await?.has_encoding;
-        let stream = in_time(Stream::start(&session, has_encoding)).await?;
+        let mut stream = in_time(Stream::connect(&session, has_encoding)).await?;
+        in_time(stream.start(&session.slot)).await?;
         // Read now that the slot is ours, since nothing else can move it any more.
         let server = session.server().await?;
         let Some((position, wal_end)) = server.slot_position.zip(server.wal_end) else {

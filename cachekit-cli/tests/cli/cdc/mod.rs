@@ -19,6 +19,7 @@ macro_rules! on_both {
 }
 
 mod changes;
+mod connections;
 mod mysql;
 mod postgres;
 mod recovery;
@@ -28,6 +29,7 @@ mod types;
 use std::io::Write;
 use std::ops::Deref;
 use std::process::Command;
+use std::time::Duration;
 
 use cachekit::{Cache, Key, key};
 use cachekit_cdc::{Cdc, Error, Problem, Status};
@@ -183,6 +185,15 @@ impl Follower {
         {
             panic!("it stopped: {:?}", (&mut self.task).await);
         }
+    }
+
+    /// Waits until it has read a change to `key`, and has either sat on it or evicted it.
+    async fn is_held_up_or_evicts(&self, shop: &Shop, key: &Key) {
+        let is_held_up = || self.cache.stats().cdc_lag > Some(Duration::from_millis(500));
+        eventually("it has the change", || async {
+            is_held_up() || !shop.holds(key).await
+        })
+        .await;
     }
 
     async fn stop(self) {

@@ -13,7 +13,7 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
     ])
     .await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let _follower = shop.follow().await;
+    let follower = shop.follow().await;
     shop.fill(&[product(1)]).await;
     shop.write("SET GLOBAL rpl_semi_sync_master_enabled = ON")
         .await;
@@ -25,8 +25,7 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
         shop.database.count(waiting).await == 1
     })
     .await;
-    // MariaDB holds such a commit back from the stream too; if it ever stops, the follower must.
-    let before = shop.checkpoint().await;
+    follower.is_held_up_or_evicts(&shop, &product(1)).await;
     assert_eq!(shop.database.count("products WHERE price = 0").await, 0);
     assert!(
         shop.holds(&product(1)).await,
@@ -37,10 +36,6 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
         .await;
     writer.await.unwrap();
     shop.loses(&[product(1)]).await;
-    eventually("the position moves", || async {
-        shop.checkpoint().await != before
-    })
-    .await;
 }
 
 #[tokio::test]

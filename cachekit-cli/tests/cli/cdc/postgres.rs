@@ -19,7 +19,7 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
     ])
     .await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let _follower = shop.follow().await;
+    let follower = shop.follow().await;
     shop.fill(&[1, 2].map(product)).await;
 
     let database = shop.database.clone();
@@ -30,14 +30,7 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
         shop.database.count(waiting).await == 1
     })
     .await;
-    // The follower has the change once it has stopped answering the server, as it does each tick.
-    let stalled = "pg_stat_replication WHERE sent_lsn > flush_lsn
-        AND (SELECT query FROM pg_stat_activity WHERE application_name = 'cachekit-cdc'
-            AND backend_type = 'client backend') LIKE '%snapshot%'";
-    eventually("the follower has it", || async {
-        shop.database.count(stalled).await == 1 || !shop.holds(&product(1)).await
-    })
-    .await;
+    follower.is_held_up_or_evicts(&shop, &product(1)).await;
     assert_eq!(shop.database.count("products WHERE price = 0").await, 0);
     assert!(
         shop.holds(&product(1)).await,
@@ -179,14 +172,15 @@ async fn a_slot_or_publication_that_was_tampered_with_clears() {
     let drop = "EXECUTE 'DROP PUBLICATION ' || p;";
     let recreate = "UPDATE products SET price = 0; EXECUTE 'CREATE PUBLICATION ' || p || ' FOR TABLE products';";
     let mut follower = shop.follow().await;
-    for tampering in [
+    let tamperings = [
         format!("SELECT pg_drop_replication_slot(slot_name) FROM {OUR_SLOT}"),
         format!(
             "SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM {OUR_SLOT}"
         ),
         publication(drop),
         publication(&format!("{drop} {recreate}")),
-    ] {
+    ];
+    for (tampering, id) in tamperings.into_iter().zip(100..) {
         follower.stop().await;
         let idle = format!("{OUR_SLOT} AND NOT active");
         eventually("the slot is free", || async {
@@ -199,18 +193,14 @@ async fn a_slot_or_publication_that_was_tampered_with_clears() {
         follower = shop.follow().await;
         shop.is_cleared().await;
         // A product that no replayed change can evict by chance.
-        let sentinel = [product(100 + i64::from(fastrand::u32(..)))];
         shop.cache
-            .entry::<u8>(sentinel[0].clone())
+            .entry::<u8>(product(id))
             .or_load(async { 1 })
             .await;
-        shop.write(&format!(
-            "INSERT INTO products VALUES ({}, 0)",
-            &sentinel[0].as_str()[8..]
-        ))
-        .await;
+        shop.write(&format!("INSERT INTO products VALUES ({id}, 0)"))
+            .await;
         eventually("it follows again", || async {
-            !shop.holds(&sentinel[0]).await
+            !shop.holds(&product(id)).await
         })
         .await;
     }

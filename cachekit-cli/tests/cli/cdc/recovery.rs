@@ -123,13 +123,22 @@ async fn it_rides_out_a_restart_of_redis() {
     let redis = Redis::start().await;
     let mut shop = Shop::with_products(Database::postgres().await).await;
     shop.service.cache = Service::cache_at(&redis.url(), "shop");
-    let _follower = shop
-        .follow_with(Service::cache_at(&redis.url(), "shop"))
-        .await;
+    let cache = Cache::builder(RedisBackend::open(redis.url()).unwrap());
+    let _follower = shop.follow_with(cache.namespace("shop").build()).await;
     redis.kill();
     shop.reprice(1).await;
     redis.restart().await;
     shop.service.cache = Service::cache_at(&redis.url(), "shop");
     shop.checkpoint().await;
     shop.evicts_precisely(2).await;
+}
+
+#[tokio::test]
+async fn a_disabled_cache_consumes_no_changes() {
+    let shop = Shop::with_products(Database::postgres().await).await;
+    let cdc = shop.cdc(Cache::disabled());
+    let mut status = cdc.status();
+    let started = status.wait_for(|status| *status != Status::Starting);
+    cdc.run(started).await.unwrap();
+    assert_eq!(shop.database.count("pg_publication").await, 0);
 }

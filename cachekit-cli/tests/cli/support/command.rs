@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use cachekit_tests::eventually;
 use cachekit_tests::host::Process;
+use cachekit_tests::{eventually, eventually_some};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::NamedTempFile;
@@ -23,12 +23,13 @@ pub struct Finished {
 }
 
 pub async fn finish(mut command: Command) -> Finished {
-    let output = tokio::task::spawn_blocking(move || command.output());
-    let output = output.await.unwrap().unwrap();
+    let stdout = NamedTempFile::new().unwrap();
+    command.stdout(stdout.reopen().unwrap());
+    let mut running = Daemon::start(command);
     Finished {
-        code: output.status.code().expect("no signal ended it"),
-        stdout: String::from_utf8(output.stdout).unwrap(),
-        stderr: String::from_utf8(output.stderr).unwrap(),
+        code: running.exit_code().await,
+        stdout: std::fs::read_to_string(stdout).unwrap(),
+        stderr: running.log(),
     }
 }
 
@@ -75,11 +76,13 @@ impl Daemon {
     /// Sends SIGTERM, and expects a clean exit.
     pub async fn terminate(mut self) {
         self.process.signal(Signal::SIGTERM);
-        eventually("it exits", || {
-            std::future::ready(self.process.exit_status().is_some())
-        })
-        .await;
-        assert_eq!(self.process.exit_status().unwrap().code(), Some(0));
+        assert_eq!(self.exit_code().await, 0);
+    }
+
+    async fn exit_code(&mut self) -> i32 {
+        let ended = || std::future::ready(self.process.exit_status());
+        let status = eventually_some("it exits", ended).await;
+        status.code().expect("no signal ended it")
     }
 }
 
