@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::failure::Failure;
 use crate::output::Output;
-use crate::{cdc, doctor, evict, inspect, timeline};
+use crate::{cdc, doctor, evict, inspect, outbox, timeline};
 
 const DEFAULT_NAMESPACE: &str = "cachekit";
 
@@ -41,6 +41,9 @@ pub enum Command {
     Timeline(timeline::Timeline),
     /// Check the servers for anything that stops the cache or weakens its promise
     Doctor(doctor::Doctor),
+    /// Create the outbox table, or relay its evictions
+    #[command(subcommand)]
+    Outbox(outbox::Outbox),
     /// Follow the database's log and evict the rows that change
     Cdc(cdc::Cdc),
 }
@@ -48,6 +51,7 @@ pub enum Command {
 impl Command {
     pub fn keeps_running(&self) -> bool {
         match self {
+            Self::Outbox(outbox) => outbox.keeps_running(),
             Self::Cdc(cdc) => cdc.keeps_running(),
             _ => false,
         }

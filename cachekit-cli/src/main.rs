@@ -7,6 +7,7 @@ mod doctor;
 mod evict;
 mod failure;
 mod inspect;
+mod outbox;
 mod output;
 mod safe_text;
 mod timeline;
@@ -47,6 +48,7 @@ async fn run(arguments: Arguments, output: Output) -> Result<ExitCode, Failure> 
         Command::Clear => output.print(&evict::clear(options).await?),
         Command::Timeline(timeline) => output.print(&timeline.run(options)?),
         Command::Doctor(doctor) => output.print(&doctor.run(options).await?),
+        Command::Outbox(outbox) => outbox.run(options).await,
         Command::Cdc(cdc) => cdc.run(options).await,
     }
 }

@@ -3,6 +3,7 @@
 mod cdc;
 mod doctor;
 mod entries;
+mod outbox;
 mod support;
 mod timeline;
 mod usage;

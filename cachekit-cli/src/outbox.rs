@@ -1,0 +1,187 @@
+//! `cachekit outbox`.
+
+use std::fmt;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use cachekit::Driver;
+use cachekit::backend::BackendErrorKind;
+use cachekit::outbox::{self, OutboxError, Relay};
+use clap::{Subcommand, ValueEnum};
+use serde::Serialize;
+use sqlx::pool::PoolOptions;
+use sqlx::{ConnectOptions, Connection, MySql, Pool, Postgres, Sqlite};
+
+use crate::arguments::Options;
+use crate::daemon;
+use crate::failure::Failure;
+use crate::output::Report;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Subcommand)]
+pub enum Outbox {
+    /// Create the table cache_invalidation, unless it exists
+    Migrate {
+        /// Print the SQL instead, for this kind of database or for that of --database
+        #[arg(long, value_name = "KIND")]
+        print: Option<Option<Kind>>,
+    },
+    /// Evict whatever the table holds, until SIGTERM
+    Relay {
+        /// How long to wait after finding nothing to do
+        #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = duration)]
+        interval: Duration,
+        /// Relay the rows that are due now, and exit
+        #[arg(long, conflicts_with = "interval")]
+        once: bool,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Kind {
+    #[value(alias = "postgresql")]
+    Postgres,
+    #[value(alias = "mariadb")]
+    Mysql,
+    Sqlite,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let signed = text.parse::<jiff::SignedDuration>().ok();
+    signed
+        .and_then(|signed| signed.try_into().ok())
+        .ok_or("write a time such as 250ms or 2s")
+}
+
+impl Outbox {
+    pub fn keeps_running(&self) -> bool {
+        matches!(self, Self::Relay { once: false, .. })
+    }
+
+    pub async fn run(self, options: &Options) -> Result<ExitCode, Failure> {
+        let kind = match self {
+            Self::Migrate {
+                print: Some(Some(kind)),
+            } => kind,
+            _ => {
+                let (scheme, _) = options.database()?.split_once(':').unwrap_or_default();
+                let unknown =
+                    "the database URL must begin with postgres://, mysql://, mariadb:// or sqlite:";
+                Kind::from_str(scheme, true).map_err(|_| Failure::usage(unknown))?
+            }
+        };
+        match kind {
+            Kind::Postgres => self.run_on::<Postgres>(options).await,
+            Kind::Mysql => self.run_on::<MySql>(options).await,
+            Kind::Sqlite => self.run_on::<Sqlite>(options).await,
+        }
+    }
+
+    async fn run_on<DB: Driver>(self, options: &Options) -> Result<ExitCode, Failure> {
+        let output = options.output();
+        match self {
+            Self::Migrate { print: Some(_) } => output.print(&Done::Printed {
+                sql: outbox::schema::<DB>(),
+            }),
+            Self::Migrate { print: None } => {
+                outbox::migrate(&connected::<DB>(options).await?).await?;
+                output.print(&Done::Migrated {
+                    table: "cache_invalidation",
+                })
+            }
+            Self::Relay { once: true, .. } => {
+                let relay = Relay::new(options.cache()?, connected::<DB>(options).await?);
+                output.print(&Done::Relayed {
+                    rows: relay.drain().await?,
+                })
+            }
+            Self::Relay { interval, .. } => {
+                let stop = daemon::stop_signal()?;
+                tokio::select! {
+                    result = relay_for_ever::<DB>(options, interval) => result?,
+                    // A row is deleted only after its eviction, so any moment is a clean one.
+                    () = stop => tracing::info!("stopped"),
+                }
+                Ok(ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+async fn relay_for_ever<DB: Driver>(options: &Options, interval: Duration) -> Result<(), Failure> {
+    let (cache, pool) = (options.cache()?, pool::<DB>(options)?);
+    // A server that is down is waited for. One that turns us away would never be noticed.
+    if let Err(error) = try_connecting(&pool).await
+        && error
+            .as_database_error()
+            .is_some_and(|error| !error.is_transient_in_connect_phase())
+    {
+        return Err(OutboxError::Database(error).into());
+    }
+    if let Err(error) = cache.ping().await
+        && matches!(
+            error.kind(),
+            BackendErrorKind::Authentication | BackendErrorKind::Permission
+        )
+    {
+        return Err(error.into());
+    }
+    tracing::info!(namespace = options.namespace(), "relaying the outbox");
+    let relay = Relay::new(cache.clone(), pool).interval(interval);
+    let relaying = relay.run(std::future::pending());
+    Ok(daemon::supervise(&cache, |stats| stats.outbox_lag, relaying).await?)
+}
+
+fn pool<DB: Driver>(options: &Options) -> Result<Pool<DB>, Failure> {
+    let settings = PoolOptions::new()
+        .max_connections(1)
+        .acquire_timeout(CONNECT_LIMIT);
+    let unusable = |error| Failure::usage(format!("the database URL cannot be used: {error}"));
+    settings.connect_lazy(options.database()?).map_err(unusable)
+}
+
+async fn connected<DB: Driver>(options: &Options) -> Result<Pool<DB>, Failure> {
+    let pool = pool(options)?;
+    try_connecting(&pool).await.map_err(OutboxError::Database)?;
+    Ok(pool)
+}
+
+/// A pool would hide the cause behind its own timeout.
+async fn try_connecting<DB: Driver>(pool: &Pool<DB>) -> sqlx::Result<()> {
+    let settings = pool.connect_options();
+    let trial = async { settings.connect().await?.close().await };
+    tokio::time::timeout(CONNECT_LIMIT, trial)
+        .await
+        .map_err(std::io::Error::from)?
+}
+
+impl From<OutboxError> for Failure {
+    fn from(error: OutboxError) -> Self {
+        match error {
+            OutboxError::Database(cause) => Self::failed(format!("the database failed: {cause}")),
+            OutboxError::Cache(cause) => cause.into(),
+            other => Self::failed(other),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Done {
+    Printed { sql: String },
+    Migrated { table: &'static str },
+    Relayed { rows: u64 },
+}
+
+impl Report for Done {}
+
+impl fmt::Display for Done {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Printed { sql } => f.write_str(sql),
+            Self::Migrated { table } => write!(f, "the table {table} is ready"),
+            Self::Relayed { rows } => write!(f, "rows relayed: {rows}"),
+        }
+    }
+}
