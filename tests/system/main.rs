@@ -1,3 +1,6 @@
 //! The product as a whole, as its users meet it, and the harness that the other tests stand on.
 
+mod checker;
+mod containers;
 mod harness;
+mod installation;

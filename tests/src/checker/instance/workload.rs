@@ -1,0 +1,235 @@
+//! The seeded readers and writers of one instance.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::history::{Id, Outcome, Promise, Recorder, Sighting, Time, View, What, now};
+use crate::plan::{Fault, Plan, Strategy};
+use crate::service::database::{Item, ROWS, ids_on, shelf_of};
+use crate::service::{Service, Write};
+
+const READERS: u32 = 64;
+const WRITERS: u8 = 3;
+/// A reader checks its pace after this many calls.
+const BURST: u32 = 8;
+const LONGEST_WRITER_REST: Duration = Duration::from_millis(80);
+
+/// A call that takes this long has hung: it is more than a pause and three leases.
+const HANG: Duration = Duration::from_secs(30);
+
+/// Skewed: the hottest row gets 6% of the calls, and the coldest 0.2%.
+pub fn pick_row(random: &mut Rng) -> Id {
+    (random.f64().powi(2) * f64::from(ROWS)) as Id
+}
+
+pub struct Workload<S> {
+    service: S,
+    plan: Plan,
+    recorder: Recorder,
+    pub is_running: AtomicBool,
+    pub is_writing: AtomicBool,
+}
+
+impl<S: Service> Workload<S> {
+    pub fn new(service: S, plan: Plan, recorder: Recorder) -> Self {
+        Self {
+            service,
+            plan,
+            recorder,
+            is_running: true.into(),
+            is_writing: false.into(),
+        }
+    }
+
+    pub fn start(self: &Arc<Self>, mut random: Rng) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        for _ in 0..READERS {
+            tasks.spawn(Arc::clone(self).keep_reading(random.fork()));
+        }
+        for task in 0..WRITERS {
+            tasks.spawn(Arc::clone(self).keep_writing(task, random.fork()));
+        }
+        tasks
+    }
+
+    async fn keep_reading(self: Arc<Self>, mut random: Rng) {
+        let readers = READERS * u32::from(self.plan.instances);
+        let period = Duration::from_secs(1) * BURST * readers / self.plan.rate;
+        while self.is_running.load(Relaxed) {
+            let next = Instant::now() + period.mul_f64(2.0 * random.f64());
+            for _ in 0..BURST {
+                let view = match random.u8(..100) {
+                    0..80 => View::Item,
+                    80..90 => View::Brief,
+                    90..96 => View::Shelf,
+                    _ => View::Batch,
+                };
+                let polls = (random.u16(..500) == 0).then(|| random.u8(1..=4));
+                self.call(&view, polls, self.read(view, &mut random)).await;
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    async fn read(&self, view: View, random: &mut Rng) -> sqlx::Result<()> {
+        let (id, began) = (pick_row(random), now());
+        let saw = |id, item: Option<&Item>| self.saw(view, began, id, item);
+        match view {
+            View::Item => saw(id, self.service.item(id).await?.as_ref()),
+            View::Reload => saw(id, cachekit::reload(self.service.item(id)).await?.as_ref()),
+            View::Brief => match self.service.brief(id).await {
+                Err(sqlx::Error::RowNotFound) => {}
+                item => saw(id, item?.as_ref()),
+            },
+            View::Shelf => {
+                let items = self.service.shelf(shelf_of(id)).await?;
+                for (index, id) in ids_on(shelf_of(id)).into_iter().enumerate() {
+                    saw(id, items.get(index).and_then(Option::as_ref));
+                }
+            }
+            View::Batch => {
+                let ids = [(); 6].map(|()| pick_row(random));
+                let items = self.service.batch(&ids).await?;
+                ids.into_iter().for_each(|id| saw(id, items.get(&id)));
+            }
+        }
+        Ok(())
+    }
+
+    fn saw(&self, view: View, began: Time, id: Id, item: Option<&Item>) {
+        match item {
+            Some(item) if item.draft => {
+                let detail = format!(
+                    "{view:?} returned version {} of row {id}, a draft",
+                    item.version
+                );
+                self.broke(Promise::CommittedOnly, detail);
+            }
+            Some(item) if !item.is_intact_copy_of(id) => {
+                self.broke(
+                    Promise::Fresh,
+                    format!("{view:?} returned {item:?} for row {id}"),
+                );
+            }
+            _ => {}
+        }
+        let version = item.map(|item| item.version);
+        self.recorder
+            .record(What::Read(Sighting { id, version, began }, view));
+    }
+
+    async fn keep_writing(self: Arc<Self>, task: u8, mut random: Rng) {
+        while self.is_running.load(Relaxed) {
+            sleep(LONGEST_WRITER_REST.mul_f64(random.f64())).await;
+            if !self.is_writing.load(Relaxed) {
+                continue;
+            }
+            // A reload mends a stale entry as a write does, so it rests when the writers do.
+            if random.u8(..20) == 0 {
+                self.call(&View::Reload, None, self.read(View::Reload, &mut random))
+                    .await;
+                continue;
+            }
+            let write = self.pick_write(&mut random);
+            // Each that commits by itself and is cancelled leaves its keys fenced for 5 s.
+            let (one_in, awaits) = if write.commits_by_itself() {
+                (100, 4)
+            } else {
+                (8, 12)
+            };
+            let is_cancelled = self.plan.has(Fault::Cancel) && random.u8(..one_in) == 0;
+            self.write(task, write, is_cancelled.then(|| random.u8(1..=awaits)))
+                .await;
+        }
+    }
+
+    fn pick_write(&self, random: &mut Rng) -> Write {
+        let id = pick_row(random);
+        let other = (id + random.i32(1..ROWS)) % ROWS;
+        let (first, second) = (id.min(other), id.max(other));
+        let write = match random.u16(..1_000) {
+            0..350 => Write::Update(id),
+            350..450 => Write::Rollback(id),
+            450..500 => Write::Delete(id),
+            500..600 => Write::UpdateBoth(first, second),
+            600..700 => Write::Savepoint(first, second),
+            700..850 => Write::Autocommit(id),
+            850..999 => Write::WriteThrough(id),
+            _ => Write::Clear(id),
+        };
+        // The outbox needs a transaction, and a lagging replica needs a version on every write.
+        let has_no_version = matches!(write, Write::UpdateBoth(..) | Write::Clear(_));
+        if (self.plan.strategy == Strategy::Outbox && write.commits_by_itself())
+            || (self.plan.has(Fault::ReplicaLag) && has_no_version)
+        {
+            return Write::Update(id);
+        }
+        write
+    }
+
+    async fn write(&self, task: u8, write: Write, polls: Option<u8>) {
+        for id in write.ids() {
+            self.recorder.publish(What::WriteBegan { task, id });
+        }
+        let versions = self.call(&write, polls, self.service.write(write)).await;
+        for (index, id) in write.ids().into_iter().enumerate() {
+            let outcome = match versions.as_ref().map(|versions| versions.get(index)) {
+                Some(Some(&version)) => Outcome::Returned(version),
+                Some(None) => Outcome::RolledBack,
+                None => Outcome::Interrupted,
+            };
+            self.recorder
+                .publish(What::WriteEnded { task, id, outcome });
+        }
+    }
+
+    /// Holds `call` to promise 4, and drops it if it is still pending after `polls` polls.
+    async fn call<T>(
+        &self,
+        name: &(impl std::fmt::Debug + Sync),
+        polls: Option<u8>,
+        call: impl Future<Output = sqlx::Result<T>>,
+    ) -> Option<T> {
+        let detail = match timeout(HANG, cancel_after(polls, call)).await {
+            Ok(Some(Ok(value))) => return Some(value),
+            Ok(None) => return None,
+            Ok(Some(Err(error))) if is_statement_timeout(&error) => return None,
+            Ok(Some(Err(error))) => format!("{name:?} failed: {error}"),
+            Err(_) => format!("{name:?} hung for {HANG:?}"),
+        };
+        self.broke(Promise::NeverInTheWay, detail);
+        None
+    }
+
+    fn broke(&self, promise: Promise, detail: String) {
+        self.recorder.publish(What::Broke(promise, detail.into()));
+    }
+}
+
+/// A writer waited for a row that a paused instance has locked.
+fn is_statement_timeout(error: &sqlx::Error) -> bool {
+    error
+        .as_database_error()
+        .and_then(|error| error.code())
+        .is_some_and(|code| code == "57014")
+}
+
+async fn cancel_after<T>(mut polls: Option<u8>, call: impl Future<Output = T>) -> Option<T> {
+    let mut call = pin!(call);
+    std::future::poll_fn(|context| match (call.as_mut().poll(context), &mut polls) {
+        (Poll::Ready(value), _) => Poll::Ready(Some(value)),
+        (Poll::Pending, Some(1)) => Poll::Ready(None),
+        (Poll::Pending, polls) => {
+            *polls = polls.map(|left| left - 1);
+            Poll::Pending
+        }
+    })
+    .await
+}

@@ -1,0 +1,181 @@
+//! Checks a history against promises 1 to 4, one event at a time and in bounded memory.
+
+mod row;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod verdict;
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use row::{Requirement, Row};
+pub use verdict::{Progress, Verdict};
+
+use crate::history::{Event, Id, Outcome, Promise, Sighting, Time, What, between, nanos};
+use crate::plan::{Fault, Plan, Strategy};
+
+const TIMELINES_KEPT: usize = 3;
+const FAULT_EVENTS_KEPT: usize = 16;
+
+/// A strict near cache may hear of a fence this long after it was raised. A writer that lives
+/// waits that out; one that died could not.
+const NEAR_WINDOW: Duration = Duration::from_millis(10);
+
+pub struct Judge {
+    began: Time,
+    crash_allowance: Time,
+    loads_may_lag: bool,
+    rows: HashMap<Id, Row>,
+    fault_events: VecDeque<Event>,
+    window: Option<Window>,
+    /// The row and version of the last timeline, since one stale entry is read many times.
+    last_drawn: Option<(Id, Time)>,
+    verdict: Verdict,
+}
+
+/// The time from a fault that admits stale reads until its repair.
+#[derive(Default)]
+struct Window {
+    healed: Option<Time>,
+    last_stale_read: Time,
+}
+
+impl Judge {
+    pub fn new(plan: &Plan, began: Time) -> Self {
+        let is_near = plan.strategy == Strategy::StrictNear;
+        Self {
+            began,
+            crash_allowance: if is_near { nanos(NEAR_WINDOW) } else { 0 },
+            loads_may_lag: plan.has(Fault::ReplicaLag),
+            rows: HashMap::new(),
+            fault_events: VecDeque::new(),
+            window: None,
+            last_drawn: None,
+            verdict: Verdict::default(),
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.verdict.progress
+    }
+
+    pub fn into_verdict(self) -> Verdict {
+        self.verdict
+    }
+
+    pub fn observe(&mut self, event: Event) {
+        let Event { at, actor, .. } = event;
+        self.verdict.progress.checked_until = at;
+        match event.what {
+            What::Read(read, _) => self.check(&event, read),
+            What::Load(Sighting { id, .. }) => {
+                self.verdict.loads += 1;
+                self.update(id, event, |_| {});
+            }
+            What::WriteBegan { task, id } => {
+                self.update(id, event, |row| row.write_began((actor, task), at));
+            }
+            What::Deleted { id, version } => self.update(id, event, |row| row.deleted(version)),
+            What::Committed { id, version } => {
+                self.update(id, event, |row| row.committed(version, at));
+            }
+            What::WriteEnded { task, id, outcome } => {
+                self.verdict.count_write(outcome);
+                self.update(id, event, |row| {
+                    if let Outcome::Returned(version) = outcome {
+                        row.require(Requirement {
+                            since: at,
+                            version,
+                            promise: Promise::Fresh,
+                        });
+                    }
+                    row.writes_ended(|writer| writer == (actor, task));
+                });
+            }
+            What::Broke(promise, ref detail) => {
+                let seconds = between(self.began, at).as_secs_f64();
+                self.verdict.violations[promise as usize - 1] += 1;
+                if self.verdict.timelines.len() < TIMELINES_KEPT {
+                    let title = timeline::title(promise);
+                    let text = format!("{title} at {seconds:.3} s: instance {actor}: {detail}\n");
+                    self.verdict.timelines.push(text);
+                }
+            }
+            What::Gauges(gauges) if actor == 1 => {
+                self.verdict.gauges.push((between(self.began, at), gauges));
+            }
+            What::Gauges(_) | What::Heartbeat => {}
+            What::Killed(_) | What::Injected(..) | What::Healed | What::Recovered => {
+                self.follow_nemesis(event);
+            }
+        }
+    }
+
+    fn update(&mut self, id: Id, event: Event, change: impl FnOnce(&mut Row)) {
+        let row = self.rows.entry(id).or_default();
+        change(row);
+        row.require_abandoned_commits(event.at + self.crash_allowance);
+        row.remember(event);
+    }
+
+    fn follow_nemesis(&mut self, event: Event) {
+        match (&event.what, &mut self.window) {
+            (&What::Killed(victim), _) => {
+                for row in self.rows.values_mut() {
+                    row.writes_ended(|(actor, _)| actor == victim);
+                    row.require_abandoned_commits(event.at + self.crash_allowance);
+                }
+            }
+            (What::Injected(fault, _), window) => {
+                self.verdict.faults += 1;
+                *window = fault.admits_window().then(Window::default);
+            }
+            (What::Healed, Some(window)) => window.healed = Some(event.at),
+            (What::Recovered, Some(window)) => {
+                let healed = window.healed.unwrap_or(event.at);
+                self.verdict
+                    .convergence
+                    .push(between(healed, window.last_stale_read));
+                self.window = None;
+            }
+            _ => {}
+        }
+        if self.fault_events.len() == FAULT_EVENTS_KEPT {
+            self.fault_events.pop_front();
+        }
+        self.fault_events.push_back(event);
+    }
+
+    fn check(&mut self, event: &Event, read: Sighting) {
+        let verdict = &mut self.verdict;
+        verdict.progress.reads += 1;
+        verdict.slowest_read = verdict.slowest_read.max(between(read.began, event.at));
+        let row = self.rows.entry(read.id).or_default();
+        let Some(required) = row.broken_by(read) else {
+            return;
+        };
+        if self.loads_may_lag && row.was_just_loaded(event.actor, read) {
+            verdict.answered_by_replica += 1;
+            return;
+        }
+        verdict.stale_reads += 1;
+        verdict.progress.last_stale_read = verdict.progress.last_stale_read.max(read.began);
+        verdict.longest_staleness = verdict
+            .longest_staleness
+            .max(between(required.since, read.began));
+        if let Some(window) = &mut self.window {
+            window.last_stale_read = verdict.progress.last_stale_read;
+            return;
+        }
+        verdict.violations[required.promise as usize - 1] += 1;
+        let is_new =
+            self.last_drawn.replace((read.id, required.since)) != Some((read.id, required.since));
+        if is_new && verdict.timelines.len() < TIMELINES_KEPT {
+            let context = row.events.iter().chain(&self.fault_events);
+            verdict
+                .timelines
+                .push(timeline::draw(event, read, required, context));
+        }
+    }
+}

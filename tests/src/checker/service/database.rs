@@ -1,0 +1,180 @@
+//! The service's queries, which are the same under every strategy.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{PgExecutor, PgPool};
+
+use crate::history::{Id, Recorder, Sighting, Version, What, now};
+
+pub const ROWS: Id = 256;
+const SHELF_SIZE: Id = 4;
+
+/// Shorter than a fence's term, as promise 2 asks: a dead writer's statement must not commit
+/// after its fence has lapsed.
+const STATEMENT_TIMEOUT: &str = "3s";
+
+pub fn shelf_of(id: Id) -> Id {
+    id / SHELF_SIZE
+}
+
+pub fn ids_on(shelf: Id) -> Vec<Id> {
+    (shelf * SHELF_SIZE..(shelf + 1) * SHELF_SIZE).collect()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Item {
+    pub id: Id,
+    pub version: Version,
+    pub draft: bool,
+    text: String,
+}
+
+impl Item {
+    pub fn new(id: Id, version: Version, draft: bool) -> Self {
+        Self {
+            id,
+            version,
+            draft,
+            text: "x".repeat(Self::text_length(id)),
+        }
+    }
+
+    pub fn is_intact_copy_of(&self, id: Id) -> bool {
+        self.id == id && self.text.len() == Self::text_length(id)
+    }
+
+    /// Some rows are long enough to be compressed.
+    fn text_length(id: Id) -> usize {
+        if id % 16 == 7 { 2_000 } else { 100 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    Update,
+    Delete,
+    Draft,
+}
+
+pub async fn create_tables(pool: &PgPool) -> sqlx::Result<()> {
+    sqlx::raw_sql(include_str!("schema.sql"))
+        .execute(pool)
+        .await?;
+    let rows =
+        "WITH ids AS (INSERT INTO versions SELECT generate_series(0, $1 - 1), 1 RETURNING id)
+                INSERT INTO items SELECT id, id / $2, 1, false FROM ids";
+    sqlx::query(rows)
+        .bind(ROWS)
+        .bind(SHELF_SIZE)
+        .execute(pool)
+        .await
+        .map(drop)
+}
+
+pub async fn write(executor: impl PgExecutor<'_>, id: Id, change: Change) -> sqlx::Result<Version> {
+    let query = sqlx::query_scalar("SELECT write_item($1, $2, $3)");
+    query
+        .bind(id)
+        .bind(shelf_of(id))
+        .bind(format!("{change:?}"))
+        .fetch_one(executor)
+        .await
+}
+
+pub async fn select(executor: impl PgExecutor<'_>, ids: &[Id]) -> sqlx::Result<HashMap<Id, Item>> {
+    let query = sqlx::query_as("SELECT id, version, draft FROM items WHERE id = ANY($1)");
+    let rows: Vec<(Id, Version, bool)> = query.bind(ids).fetch_all(executor).await?;
+    Ok(rows
+        .into_iter()
+        .map(|(id, version, draft)| (id, Item::new(id, version, draft)))
+        .collect())
+}
+
+pub struct Database {
+    pub transactions: PgPool,
+    /// Apart, since a cancelled `begin` can leave a pooled connection inside a transaction.
+    pub autocommit: PgPool,
+    primary: PgPool,
+    /// The primary again, unless the run has a replica.
+    replica: PgPool,
+    pub recorder: Recorder,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl Database {
+    pub fn open(
+        url: &str,
+        replica: Option<&str>,
+        recorder: Recorder,
+        seed: u64,
+    ) -> sqlx::Result<Self> {
+        let pool = |options| {
+            let settings = PgPoolOptions::new()
+                .max_connections(4)
+                .test_before_acquire(false);
+            settings.connect_lazy_with(options)
+        };
+        let reading: PgConnectOptions = url.parse()?;
+        let writing = reading
+            .clone()
+            .options([("statement_timeout", STATEMENT_TIMEOUT)]);
+        let primary = pool(reading);
+        Ok(Self {
+            transactions: pool(writing.clone()),
+            autocommit: pool(writing),
+            replica: replica
+                .map(str::parse)
+                .transpose()?
+                .map_or_else(|| primary.clone(), pool),
+            primary,
+            recorder,
+            random: Mutex::new(fastrand::Rng::with_seed(seed)),
+        })
+    }
+
+    pub async fn item(&self, id: Id) -> sqlx::Result<Option<Item>> {
+        Ok(self.items(&[id]).await?.remove(&id))
+    }
+
+    pub async fn items(&self, ids: &[Id]) -> sqlx::Result<HashMap<Id, Item>> {
+        self.load(&self.replica, ids).await
+    }
+
+    /// A list has no version to guard it, so it is read from the primary.
+    pub async fn shelf(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
+        let ids = ids_on(shelf);
+        let mut items = self.load(&self.primary, &ids).await?;
+        Ok(ids.iter().map(|id| items.remove(id)).collect())
+    }
+
+    /// Fails one time in ten, with `RowNotFound`.
+    pub async fn unreliable_item(&self, id: Id) -> sqlx::Result<Option<Item>> {
+        if self.random.lock().u8(..10) == 0 {
+            return Err(sqlx::Error::RowNotFound);
+        }
+        self.item(id).await
+    }
+
+    /// Now and then a load dawdles after its query, as one that waits for a core or does more
+    /// work would. That is when a write overtakes it.
+    async fn load(&self, pool: &PgPool, ids: &[Id]) -> sqlx::Result<HashMap<Id, Item>> {
+        let began = now();
+        let items = select(pool, ids).await?;
+        let roll = self.random.lock().u64(..5_000);
+        match roll {
+            0 => tokio::time::sleep(Duration::from_millis(700)).await,
+            1..250 => tokio::time::sleep(Duration::from_millis(roll % 20)).await,
+            _ => {}
+        }
+        for &id in ids {
+            let version = items.get(&id).map(|item| item.version);
+            self.recorder
+                .record(What::Load(Sighting { id, version, began }));
+        }
+        Ok(items)
+    }
+}

@@ -1,0 +1,64 @@
+//! The service under test: a small catalogue, written once with cachekit and once by hand.
+
+mod annotated;
+mod cache_aside;
+pub mod database;
+mod plain_redis;
+
+use std::collections::HashMap;
+
+pub use annotated::Annotated;
+pub use cache_aside::CacheAside;
+use database::Item;
+
+use crate::history::{Id, Version};
+
+/// Rows are named in rising order, so that writers cannot deadlock.
+#[derive(Clone, Copy, Debug)]
+pub enum Write {
+    /// A transaction that writes a draft, reads it back through the cache, and then updates.
+    Update(Id),
+    /// The same, but it rolls back.
+    Rollback(Id),
+    Delete(Id),
+    /// One transaction, with one batch eviction.
+    UpdateBoth(Id, Id),
+    /// Updates the first row, and rolls back a savepoint with a draft of the second.
+    Savepoint(Id, Id),
+    Autocommit(Id),
+    WriteThrough(Id),
+    /// Updates the row and evicts everything.
+    Clear(Id),
+}
+
+impl Write {
+    pub fn ids(self) -> Vec<Id> {
+        use Write::*;
+        match self {
+            UpdateBoth(first, second) | Savepoint(first, second) => vec![first, second],
+            Update(id) | Rollback(id) | Delete(id) | Autocommit(id) | WriteThrough(id)
+            | Clear(id) => vec![id],
+        }
+    }
+
+    pub fn commits_by_itself(self) -> bool {
+        matches!(
+            self,
+            Self::Autocommit(_) | Self::WriteThrough(_) | Self::Clear(_)
+        )
+    }
+}
+
+pub trait Service: Send + Sync + 'static {
+    fn item(&self, id: Id) -> impl Future<Output = sqlx::Result<Option<Item>>> + Send;
+
+    fn batch(&self, ids: &[Id]) -> impl Future<Output = sqlx::Result<HashMap<Id, Item>>> + Send;
+
+    fn shelf(&self, shelf: Id) -> impl Future<Output = sqlx::Result<Vec<Option<Item>>>> + Send;
+
+    /// An entry that soon expires, and whose load sometimes fails.
+    fn brief(&self, id: Id) -> impl Future<Output = sqlx::Result<Option<Item>>> + Send;
+
+    /// Returns the committed versions, in the order of the write's rows.
+    fn write(&self, write: Write) -> impl Future<Output = sqlx::Result<Vec<Version>>> + Send;
+}

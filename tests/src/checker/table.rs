@@ -1,0 +1,125 @@
+//! The table of strategies by faults.
+
+use std::fmt::Write;
+
+use clap::Args;
+
+use crate::judge::Verdict;
+use crate::plan::{Fault, Plan, Strategy};
+use crate::run::run;
+
+const STRATEGIES: [Strategy; 4] = [
+    Strategy::Cachekit,
+    Strategy::StrictNear,
+    Strategy::EvictAfterCommit,
+    Strategy::DoubleDelete,
+];
+
+/// These rows go on until cachekit has made its number of reads.
+const LONG_ROWS: [&[Fault]; 2] = [&[], &[Fault::Kill, Fault::Pause, Fault::Cancel]];
+
+/// Faults of Redis and of the database, a row each.
+const SHORT_ROWS: [Fault; 16] = {
+    use Fault::*;
+    [
+        RedisRestart,
+        RedisSnapshot,
+        RedisFreeze,
+        RedisSlow,
+        RedisFlush,
+        RedisFull,
+        RedisReadOnly,
+        CloseConnections,
+        Partition,
+        CutReader,
+        CutWriter,
+        SentinelFailover,
+        SentinelSwitchover,
+        ClusterFailover,
+        Reshard,
+        ReplicaLag,
+    ]
+};
+
+#[derive(Args, Debug)]
+pub struct Table {
+    /// The least time for a cell; controls get half of it
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(..=86_400))]
+    seconds: u64,
+    /// The least reads for cachekit with no fault and with faults of instances
+    #[arg(long, default_value_t = 10_000_000)]
+    reads: u64,
+    /// Only the rows that have one of these faults
+    #[arg(long, value_enum, value_delimiter = ',')]
+    only: Vec<Fault>,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+impl Table {
+    /// Prints the table as Markdown, and each run's verdict to standard error. Returns whether
+    /// cachekit kept its promises and each control was caught.
+    pub async fn print(&self) -> anyhow::Result<bool> {
+        println!(
+            "| Faults | {} |",
+            STRATEGIES.map(|name| name.to_string()).join(" | ")
+        );
+        println!("|---|{}", "---|".repeat(STRATEGIES.len()));
+        let long = LONG_ROWS.map(|faults| (faults.to_vec(), self.reads));
+        let short = SHORT_ROWS.map(|fault| (vec![fault], 0));
+        let mut as_expected = true;
+        for (faults, reads) in long.into_iter().chain(short) {
+            if !self.only.is_empty() && !self.only.iter().any(|fault| faults.contains(fault)) {
+                continue;
+            }
+            let plans = STRATEGIES.map(|strategy| self.plan(strategy, &faults, reads));
+            let mut row = format!("| {} |", plans[0].fault_names());
+            for plan in plans {
+                let mut verdict = run(&plan).await?;
+                if plan.strategy.is_control() {
+                    as_expected &= !faults.is_empty() || !verdict.kept_promises();
+                    verdict.timelines.clear();
+                } else {
+                    as_expected &= verdict.kept_promises();
+                }
+                eprintln!(
+                    "\n{} under {}\n{verdict}",
+                    plan.strategy,
+                    plan.fault_names()
+                );
+                write!(row, " {} |", cell(&verdict))?;
+            }
+            println!("{row}");
+        }
+        Ok(as_expected)
+    }
+
+    fn plan(&self, strategy: Strategy, faults: &[Fault], reads: u64) -> Plan {
+        let (seconds, reads) = match strategy.is_control() {
+            true => (self.seconds / 2, 0),
+            false => (self.seconds, reads),
+        };
+        Plan {
+            strategy,
+            faults: faults.into(),
+            seconds,
+            reads,
+            seed: self.seed,
+            ..Plan::default()
+        }
+    }
+}
+
+/// Stale reads of all reads, the longest staleness, and the hit rate.
+fn cell(verdict: &Verdict) -> String {
+    let millions = verdict.progress.reads as f64 / 1e6;
+    let longest = match verdict.stale_reads {
+        0 => String::new(),
+        _ => format!(" {:.1?},", verdict.longest_staleness),
+    };
+    format!(
+        "{} of {millions:.1} M,{longest} {:.0}%",
+        verdict.stale_reads,
+        verdict.hit_rate()
+    )
+}

@@ -1,0 +1,104 @@
+//! Short runs of the consistency checker. `docs/consistency.md` has the long ones.
+
+use std::process::Command;
+
+use parking_lot::Mutex;
+
+struct Report {
+    text: String,
+    status: Option<i32>,
+}
+
+impl Report {
+    fn count(&self, name: &str) -> u64 {
+        let line = self
+            .text
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("{name}: ")));
+        line.unwrap_or_else(|| panic!("no {name} in:\n{}", self.text))
+            .parse()
+            .unwrap()
+    }
+
+    #[track_caller]
+    fn assert_clean(&self) {
+        assert_eq!(self.status, Some(0), "{}", self.text);
+        assert!(self.count("writes") > 0, "{}", self.text);
+        assert!(!self.text.contains("hit rate: 0.0%"), "{}", self.text);
+    }
+
+    #[track_caller]
+    fn assert_never_stale(&self) {
+        self.assert_clean();
+        assert_eq!(self.count("stale reads"), 0, "{}", self.text);
+    }
+
+    #[track_caller]
+    fn assert_caught(&self) {
+        assert_eq!(self.status, Some(1), "{}", self.text);
+        assert!(self.count("stale reads") > 0, "{}", self.text);
+        assert!(
+            self.text.contains("STALE: "),
+            "no timeline in:\n{}",
+            self.text
+        );
+    }
+}
+
+/// The same seeded load on two instances for every strategy.
+fn check(arguments: &str) -> Report {
+    // Each run keeps the machine busy.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let output = Command::new(env!("CARGO_BIN_EXE_checker"))
+        .args("run --instances 2 --seconds 3 --reads 20000 --rate 10000".split(' '))
+        .args(arguments.split(' '))
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    Report {
+        text,
+        status: output.status.code(),
+    }
+}
+
+#[test]
+fn two_instances_over_postgres_show_no_stale_read() {
+    check("--strategy cachekit").assert_never_stale();
+}
+
+#[test]
+fn the_same_load_on_plain_cache_aside_shows_stale_reads() {
+    check("--strategy evict-after-commit").assert_caught();
+}
+
+#[test]
+fn the_same_load_with_a_double_delete_shows_stale_reads() {
+    check("--strategy double-delete").assert_caught();
+}
+
+#[test]
+fn no_read_is_stale_while_instances_are_killed_paused_and_cancelled() {
+    check("--faults kill,pause,cancel").assert_never_stale();
+}
+
+#[test]
+fn no_read_is_stale_after_redis_goes_back_in_time() {
+    check("--faults redis-snapshot").assert_never_stale();
+}
+
+#[test]
+fn a_strict_near_cache_is_never_stale_while_paused_or_cut_off() {
+    check("--strategy strict-near --faults pause,cut-reader").assert_never_stale();
+}
+
+#[test]
+fn faults_of_different_topologies_are_refused() {
+    let report = check("--faults reshard,sentinel-failover");
+    assert_eq!(report.status, Some(2));
+    assert!(
+        report.text.contains("different topologies"),
+        "{}",
+        report.text
+    );
+}
