@@ -13,6 +13,8 @@ mod near;
 mod observing;
 mod outages;
 mod races;
+mod regressions;
+mod schedules;
 mod tags;
 mod versions;
 mod write_through;
