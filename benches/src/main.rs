@@ -1,3 +1,70 @@
-//! Benchmarks of cachekit beside its peers.
+//! Benchmarks of cachekit beside its peers, on private servers that it starts itself.
+//!
+//! `cargo run --release -p cachekit-benches` runs them all. docs/performance.md has the figures.
 
-fn main() {}
+mod compile;
+mod contest;
+mod features;
+mod near;
+mod remote;
+mod subjects;
+mod values;
+
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+/// Runs cachekit and its peers in turns, and prints medians and ratios.
+#[derive(Parser)]
+struct Options {
+    /// The suites to run. Default: all.
+    suites: Vec<Suite>,
+    /// Only the cases whose name contains this text.
+    #[arg(long, default_value = "")]
+    only: String,
+    /// How many turns each contender takes in each case.
+    #[arg(long, default_value_t = 7)]
+    rounds: usize,
+    /// The length of one turn, in milliseconds.
+    #[arg(long, default_value_t = 200)]
+    turn_ms: u64,
+    /// Uses small sizes, to check that the suites run.
+    #[arg(long)]
+    small: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Suite {
+    /// Hits, misses and writes on Redis, beside the `cached` crate.
+    Redis,
+    /// Hits in process memory, beside moka and the `cached` crate's client-side caching.
+    Near,
+    /// Batches, tags, write-through and the other features, small and large.
+    Features,
+    /// The time to compile 200 annotated functions.
+    Compile,
+}
+
+impl Options {
+    fn turn(&self) -> Duration {
+        Duration::from_millis(self.turn_ms)
+    }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build: its figures mean nothing. Add --release.");
+    }
+    let chosen = Some(&options.suites[..]).filter(|suites| !suites.is_empty());
+    for suite in chosen.unwrap_or(Suite::value_variants()) {
+        match suite {
+            Suite::Redis => remote::run(&options).await?,
+            Suite::Near => near::run(&options).await?,
+            Suite::Features => features::run(&options).await?,
+            Suite::Compile => compile::run(&options)?,
+        }
+    }
+    Ok(())
+}
