@@ -26,6 +26,14 @@ async fn a_standalone_server_of_each_release_conforms() {
 }
 
 #[tokio::test]
+async fn the_script_follows_the_rules_on_many_seeds() {
+    let redis = Redis::start().await;
+    let backend = open(&redis.url());
+    let compare = |seed| conformance::compare_with_rules(&backend, seed, 500);
+    join_all((1..=20).map(compare)).await;
+}
+
+#[tokio::test]
 async fn a_unix_socket_conforms() {
     let redis = Redis::start().await;
     conforms(|| open(&redis.unix_url())).await;

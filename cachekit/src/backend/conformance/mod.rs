@@ -1,10 +1,11 @@
 //! Tests that hold a [`Backend`] to the entry protocol. Call them from your backend's own tests.
 //!
-//! ```no_run
-//! use cachekit::backend::{Backend, conformance};
+//! ```
+//! use cachekit::{MemoryBackend, backend::conformance};
 //!
-//! # async fn test(backend: impl Backend) {
-//! conformance::run(&backend).await;
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! conformance::run(&MemoryBackend::new()).await;
 //! # }
 //! ```
 //!
@@ -67,12 +68,10 @@ pub fn cases() -> impl Iterator<Item = Case> {
     modules.into_iter().flatten().copied()
 }
 
-/// Runs every one of the [`cases`], then [`compare_with_rules`] on a few seeds.
+/// Runs every one of the [`cases`], then [`compare_with_rules`] on 500 steps.
 pub async fn run(backend: &dyn Backend) {
     for case in cases() {
         case.run(backend).await;
     }
-    for seed in 0..4 {
-        compare_with_rules(backend, seed, 500).await;
-    }
+    compare_with_rules(backend, 0, 500).await;
 }
