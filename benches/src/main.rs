@@ -2,6 +2,7 @@
 //!
 //! `cargo run --release -p cachekit-benches` runs them all. docs/performance.md has the figures.
 
+mod cdc;
 mod compile;
 mod contest;
 mod features;
@@ -31,6 +32,9 @@ struct Options {
     /// Uses small sizes, to check that the suites run.
     #[arg(long)]
     small: bool,
+    /// Runs as the `cdc` suite's follower.
+    #[arg(long, hide = true, value_names = ["REDIS", "DATABASE"])]
+    follow: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -41,6 +45,8 @@ enum Suite {
     Near,
     /// Batches, tags, write-through and the other features, small and large.
     Features,
+    /// Change data capture under pgbench, and under an UPDATE of a million rows.
+    Cdc,
     /// The time to compile 200 annotated functions.
     Compile,
 }
@@ -54,6 +60,9 @@ impl Options {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
+    if let [redis, database] = &options.follow[..] {
+        return cdc::follow(redis, database).await;
+    }
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build: its figures mean nothing. Add --release.");
     }
@@ -63,6 +72,7 @@ async fn main() -> anyhow::Result<()> {
             Suite::Redis => remote::run(&options).await?,
             Suite::Near => near::run(&options).await?,
             Suite::Features => features::run(&options).await?,
+            Suite::Cdc => cdc::run(&options).await?,
             Suite::Compile => compile::run(&options)?,
         }
     }
