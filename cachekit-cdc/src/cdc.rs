@@ -163,11 +163,11 @@ impl Cdc {
                 #[cfg(feature = "mysql")]
                 Address::MySql(at) => self.attempt::<mysql::MySql>(at, follower).await,
             };
+            let Err(error) = result else { continue };
             let status = *self.status.borrow();
             if status != Status::Starting {
                 follower.set_status(Status::Reconnecting);
             }
-            let Err(error) = result else { continue };
             match status {
                 Status::Starting if error.needs_an_operator() => return Err(error),
                 Status::Following => pause = FIRST_RETRY,

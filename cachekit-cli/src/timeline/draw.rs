@@ -1,6 +1,5 @@
 //! A history as text: time runs down, and each instance has a column.
 
-use std::collections::HashMap;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -28,91 +27,26 @@ impl Report for History {}
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rows = self.rows();
+        let rows = self.rows();
         let Some(start) = rows.first().map(|row| row.time) else {
             return Ok(());
         };
-        let offset =
-            |time: Timestamp| format!("{:.3}", time.duration_since(start).as_secs_f64() * 1e3);
-
-        let mut headings: Vec<_> = self
-            .instances
-            .iter()
-            .map(|name| format!("instance {}", field(name)))
-            .collect();
-        let mut columns: HashMap<_, _> = self.instances.iter().zip(0..).collect();
-        if headings.len() > MOST_COLUMNS {
-            (headings, columns) = (vec!["instance".into()], HashMap::new());
-            for row in &mut rows {
-                row.text = format!("{} {}", field(&row.event.instance), row.text);
-            }
-        }
-        let column_of = |row: &Row<'_>| columns.get(&row.event.instance).copied().unwrap_or(0);
-        let mut widths: Vec<_> = headings
-            .iter()
-            .map(|heading| heading.chars().count())
-            .collect();
-        for row in &rows {
-            widths[column_of(row)] = widths[column_of(row)].max(row.text.chars().count());
-        }
-        let time_width = rows.last().map_or(0, |row| offset(row.time).len());
-        let line = |time: &str, cells: &mut dyn Iterator<Item = &str>, trace: &str| {
-            let cells = cells
-                .zip(&widths)
-                .map(|(cell, &width)| format!("{cell:<width$}   "));
-            format!("{time:>time_width$}   {}{trace}", cells.collect::<String>())
-                .trim_end()
-                .to_owned()
-        };
-
         let (key, namespace) = (one_line(&self.key), field(&self.namespace));
         writeln!(f, "{key} in namespace {namespace}, from {start:.6}\n")?;
-        let has_traces = rows.iter().any(|row| row.event.trace_id.is_some());
-        let trace_heading = if has_traces { "trace" } else { "" };
-        writeln!(
-            f,
-            "{}",
-            line(
-                "ms",
-                &mut headings.iter().map(String::as_str),
-                trace_heading
-            )
-        )?;
-        let mut loading = vec![0; headings.len()];
-        for row in &rows {
-            let mut cells = loading
-                .iter()
-                .enumerate()
-                .map(|(column, &loads)| match loads {
-                    _ if column == column_of(row) => row.text.as_str(),
-                    0 => "",
-                    _ => "|",
-                });
-            let trace = field(row.event.trace_id.as_deref().unwrap_or_default());
-            writeln!(f, "{}", line(&offset(row.time), &mut cells, &trace))?;
-            loading[column_of(row)] += row.loads;
-        }
+        self.draw_table(f, &rows, start)?;
         for (row, race) in rows.iter().filter_map(|row| Some((row, row.race?))) {
-            let write = race.write.and_then(|place| self.events.get(place));
-            let write = write.map_or(
-                "a write or another fill that is not in these logs".into(),
-                |write| {
-                    format!(
-                        "the write at {} ms on {}",
-                        offset(write.event.time),
-                        field(&write.event.instance)
-                    )
-                },
-            );
-            let result = match race.verdict {
-                Verdict::Refused => "It was refused, so nothing stale was cached.",
-                Verdict::Invalidated => "It was stored already invalid, so it is never served.",
-                Verdict::Stored => "It was STORED and may be stale, unless the clocks disagree.",
-            };
-            write!(
+            writeln!(
                 f,
-                "\nRACE: the fill at {} ms raced with {write}.\n      {result}\n",
-                offset(row.time)
+                "\nRACE: the fill at {} ms {}",
+                offset(start, row.time),
+                self.explain(race, start)
+            )?;
+        }
+        if self.damaged_lines > 0 {
+            let count = self.damaged_lines;
+            writeln!(
+                f,
+                "\nEvents may be missing: {count} of the lines had damaged JSON."
             )?;
         }
         Ok(())
@@ -120,6 +54,81 @@ impl fmt::Display for History {
 }
 
 impl History {
+    fn draw_table(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        rows: &[Row<'_>],
+        start: Timestamp,
+    ) -> fmt::Result {
+        let headings: Vec<_> = match self.is_crowded() {
+            true => vec!["instance".into()],
+            false => self
+                .instances
+                .iter()
+                .map(|name| format!("instance {}", field(name)))
+                .collect(),
+        };
+        let column_of = |row: &Row<'_>| {
+            let mut named = self.instances.iter().take(headings.len());
+            named
+                .position(|name| *name == row.event.instance)
+                .unwrap_or(0)
+        };
+        let mut widths: Vec<_> = headings.iter().map(|text| text.chars().count()).collect();
+        for row in rows {
+            widths[column_of(row)] = widths[column_of(row)].max(row.text.chars().count());
+        }
+        let time_width = rows.last().map_or(0, |row| offset(start, row.time).len());
+        let mut draw = |time: &str, cells: Vec<&str>, trace: &str| {
+            let cells = cells.iter().zip(&widths);
+            let cells: String = cells
+                .map(|(cell, &width)| format!("{cell:<width$}   "))
+                .collect();
+            let line = format!("{time:>time_width$}   {cells}{trace}");
+            writeln!(f, "{}", line.trim_end())
+        };
+
+        let has_traces = rows.iter().any(|row| row.event.trace_id.is_some());
+        draw(
+            "ms",
+            headings.iter().map(String::as_str).collect(),
+            if has_traces { "trace" } else { "" },
+        )?;
+        let mut loading = vec![0; headings.len()];
+        for row in rows {
+            let idle_or_loading = |&loads| if loads == 0 { "" } else { "|" };
+            let mut cells: Vec<_> = loading.iter().map(idle_or_loading).collect();
+            cells[column_of(row)] = &row.text;
+            let trace = field(row.event.trace_id.as_deref().unwrap_or_default());
+            draw(&offset(start, row.time), cells, &trace)?;
+            loading[column_of(row)] += row.loads;
+        }
+        Ok(())
+    }
+
+    fn explain(&self, race: &Race, start: Timestamp) -> String {
+        let write = match race.write.and_then(|place| self.events.get(place)) {
+            Some(Marked { event, .. }) => {
+                format!(
+                    "the write at {} ms on {}",
+                    offset(start, event.time),
+                    field(&event.instance)
+                )
+            }
+            None => "a write or another fill that is not in these logs".into(),
+        };
+        let result = match race.verdict {
+            Verdict::Refused => "It was refused, so nothing stale was cached.",
+            Verdict::Invalidated => "It was stored already invalid, so it is never served.",
+            Verdict::Stored => "It was STORED and may be stale, unless the clocks disagree.",
+        };
+        format!("raced with {write}.\n      {result}")
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.instances.len() > MOST_COLUMNS
+    }
+
     /// One row for each event, and one more for the start of each load.
     fn rows(&self) -> Vec<Row<'_>> {
         let mut rows = Vec::new();
@@ -142,9 +151,18 @@ impl History {
                 race: race.as_ref(),
             });
         }
+        if self.is_crowded() {
+            for row in &mut rows {
+                row.text = format!("{} {}", field(&row.event.instance), row.text);
+            }
+        }
         rows.sort_by_key(|row| row.time);
         rows
     }
+}
+
+fn offset(start: Timestamp, time: Timestamp) -> String {
+    format!("{:.3}", time.duration_since(start).as_secs_f64() * 1e3)
 }
 
 fn describe(event: &Event) -> String {

@@ -17,6 +17,8 @@ pub struct History {
     /// In order of first appearance.
     pub instances: Vec<String>,
     pub events: Vec<Marked>,
+    /// Lines that looked like events and could not be read, about any key.
+    pub damaged_lines: u64,
 }
 
 #[derive(Serialize)]
@@ -45,7 +47,7 @@ pub enum Verdict {
 }
 
 impl History {
-    pub fn new(namespace: String, key: String, mut events: Vec<Event>) -> Self {
+    pub fn new(namespace: String, key: String, mut events: Vec<Event>, damaged_lines: u64) -> Self {
         events.sort_by_key(|event| event.time);
         let mut known = HashSet::new();
         let instances = events.iter().map(|event| &event.instance);
@@ -59,6 +61,7 @@ impl History {
             namespace,
             key,
             instances,
+            damaged_lines,
             events: events.map(|(event, race)| Marked { event, race }).collect(),
         }
     }

@@ -70,14 +70,15 @@ fn as_text<S: serde::Serializer>(time: &Timestamp, out: S) -> Result<S::Ok, S::E
     out.collect_str(&format_args!("{time:.6}"))
 }
 
-/// Gives `found` each event in the file, and passes over every other line.
-pub fn read(path: &Path, mut found: impl FnMut(Event)) -> Result<(), Failure> {
+/// Gives `found` each event in the file, and passes over every other line. Returns how many
+/// lines looked like events and were not valid JSON.
+pub fn read(path: &Path, mut found: impl FnMut(Event)) -> Result<u64, Failure> {
     let unreadable = |error: io::Error| Failure::usage(format!("{}: {error}", path.display()));
     let mut input: Box<dyn BufRead> = match path.to_str() {
         Some("-") => Box::new(io::stdin().lock()),
         _ => Box::new(BufReader::new(File::open(path).map_err(unreadable)?)),
     };
-    let mut line = Vec::new();
+    let (mut line, mut damaged) = (Vec::new(), 0);
     for number in 1_u64.. {
         line.clear();
         let length = input
@@ -88,28 +89,52 @@ pub fn read(path: &Path, mut found: impl FnMut(Event)) -> Result<(), Failure> {
             0 => break,
             LONGEST_LINE if !line.ends_with(b"\n") => {
                 input.skip_until(b'\n').map_err(unreadable)?;
+                continue;
             }
-            _ => {
-                let event = parse(&String::from_utf8_lossy(&line));
-                let at =
-                    |fault| Failure::failed(format!("{}, line {number}: {fault}", path.display()));
-                event.map_err(at)?.into_iter().for_each(&mut found);
-            }
+            _ => {}
+        }
+        let line = String::from_utf8_lossy(&line);
+        // Far quicker than parsing the lines that are not ours.
+        if !line.contains("duration_us") {
+            continue;
+        }
+        for record in objects_in(&line) {
+            let Some(record) = record else {
+                damaged += u64::from(line.contains("instance"));
+                break;
+            };
+            let at = |fault| Failure::failed(format!("{}, line {number}: {fault}", path.display()));
+            event_of(record)
+                .map_err(at)?
+                .into_iter()
+                .for_each(&mut found);
         }
     }
-    Ok(())
+    Ok(damaged)
 }
 
-fn parse(line: &str) -> Result<Option<Event>, &'static str> {
-    // Far quicker than parsing the lines that are not ours.
-    if !line.contains("duration_us") {
-        return Ok(None);
-    }
-    let Some(mut record) = object_in(line) else {
-        return Ok(None);
-    };
+/// Collectors such as `docker compose logs` and journald put their own words before an object,
+/// and some put several on a line. `None` stands for a damaged one.
+fn objects_in(mut line: &str) -> impl Iterator<Item = Option<Value>> {
+    std::iter::from_fn(move || {
+        line = &line[line.find('{')?..];
+        let mut values = serde_json::Deserializer::from_str(line).into_iter();
+        let object = values.next()?.ok();
+        line = if object.is_some() {
+            &line[values.byte_offset()..]
+        } else {
+            ""
+        };
+        Some(object)
+    })
+}
+
+fn event_of(mut record: Value) -> Result<Option<Event>, &'static str> {
     // Docker's log files hold each line as a string.
-    if let Some(inner) = record["log"].as_str().and_then(object_in) {
+    if let Some(inner) = record["log"]
+        .as_str()
+        .and_then(|line| objects_in(line).next()?)
+    {
         record = inner;
     }
     let fields = record
@@ -117,7 +142,8 @@ fn parse(line: &str) -> Result<Option<Event>, &'static str> {
         .filter(|fields| fields.is_object())
         .unwrap_or(&record);
     let text = |name: &str| fields.get(name).and_then(text_of);
-    let number = |name: &str| text(name)?.parse().ok();
+    // A collector that knows only floats writes 7 as 7.0.
+    let number = |name: &str| text(name)?.trim_end_matches(".0").parse().ok();
     let kind = Kind::deserialize(&fields["event"]).ok();
     let (Some(kind), Some(key), Some(instance)) = (kind, text("key"), text("instance")) else {
         return Ok(None);
@@ -137,15 +163,6 @@ fn parse(line: &str) -> Result<Option<Event>, &'static str> {
         duration_us: number("duration_us").unwrap_or(0),
         trace_id: trace_id(&record, fields),
     }))
-}
-
-/// Collectors such as `docker compose logs` and journald put their own words before it.
-fn object_in(line: &str) -> Option<Value> {
-    let json = &line[line.find('{')?..];
-    serde_json::Deserializer::from_str(json)
-        .into_iter()
-        .next()?
-        .ok()
 }
 
 fn trace_id(record: &Value, fields: &Value) -> Option<String> {

@@ -47,16 +47,16 @@ impl Timeline {
                     .given_namespace()
                     .is_none_or(|name| name == event.namespace)
         };
-        let (mut events, mut seen) = (Vec::new(), 0_u64);
+        let (mut events, mut seen, mut damaged_lines) = (Vec::new(), 0_u64, 0);
         for file in &self.files {
-            log::read(file, |event| {
+            damaged_lines += log::read(file, |event| {
                 seen += 1;
                 events.extend(Some(event).filter(is_wanted));
             })?;
         }
         let (namespace, key) = only_subject(&events, seen, options)?;
         events.retain(|event| event.namespace == namespace);
-        Ok(History::new(namespace, key, events))
+        Ok(History::new(namespace, key, events, damaged_lines))
     }
 }
 

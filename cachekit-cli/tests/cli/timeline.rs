@@ -183,7 +183,8 @@ async fn events_are_found_in_collectors_wrappings_and_other_lines_are_passed_ove
         format!("{}duration_us", "{\"a\":".repeat(300_000)),
         json!({"log": format!("{}\n", get(3)), "stream": "stdout"}).to_string(),
         in_another_zone.to_string(),
-        get(5).to_string()[..120].to_owned(),
+        format!("{}\r{}", get(5), with(get(6), "version", 7.0)),
+        get(7).to_string()[..120].to_owned(),
     ];
     let history = timeline_of(&lines, &["--json"]).await.json();
     let times = history["events"]
@@ -191,8 +192,22 @@ async fn events_are_found_in_collectors_wrappings_and_other_lines_are_passed_ove
         .unwrap()
         .iter()
         .map(|event| event["time"].as_str().unwrap());
-    let expected = (1..=4).map(|end| format!("2025-01-01T00:00:00.00{end}000Z"));
+    let expected = (1..=6).map(|end| format!("2025-01-01T00:00:00.00{end}000Z"));
     assert_eq!(times.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    assert_eq!(history["events"][5]["version"], 7);
+    assert_eq!(history["damaged_lines"], 1);
+}
+
+#[tokio::test]
+async fn a_fleet_of_instances_shares_one_column() {
+    let get = |n: u64| event(&format!("pod{n}"), (n, 0), "cache_get", "hit");
+    let drawing = timeline_of(&(0..50).map(get).collect::<Vec<_>>(), &[])
+        .await
+        .succeeded();
+    assert!(
+        drawing.ends_with("\n49.000   pod49 get: hit\n"),
+        "{drawing}"
+    );
 }
 
 #[tokio::test]

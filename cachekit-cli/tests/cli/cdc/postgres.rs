@@ -228,3 +228,23 @@ async fn remove_drops_the_slot_and_the_publication_once_nothing_runs() {
     assert_eq!(shop.database.count("pg_publication").await, 0);
     assert_eq!(remove().await.json()["dropped"], serde_json::json!([]));
 }
+
+#[tokio::test]
+async fn a_generated_column_is_refused_in_a_key_and_harmless_elsewhere() {
+    let schema = "CREATE TABLE products (gross int GENERATED ALWAYS AS (price * 2) STORED, id int, price int);
+        ALTER TABLE products REPLICA IDENTITY FULL; INSERT INTO products (id, price) VALUES (1, 1)";
+    let shop = Shop::new(
+        Database::postgres().await,
+        schema,
+        &PRODUCTS.replace("id", "gross"),
+    )
+    .await;
+    assert!(
+        shop.problems().await[0]
+            .message
+            .contains("\"gross\" of products is generated")
+    );
+    std::fs::write(shop.config.path(), PRODUCTS).unwrap();
+    let _follower = shop.follow().await;
+    shop.evicts_precisely(1).await;
+}

@@ -26,7 +26,7 @@ impl Database {
         };
         let name = format!("test_{:x}", fastrand::u64(..));
         Self::at(&server)
-            .run(&format!("CREATE DATABASE {name}"))
+            .run(&format!("CREATE DATABASE {name} CHARSET utf8mb4"))
             .await;
         Self::at(format!("{server}/{name}"))
     }
