@@ -14,6 +14,7 @@ local sub, find, format = string.sub, string.find, string.format
 
 local FORMAT, EMPTY, LEASE, VALUE, FENCE, STAMP = 0xC1, 0, 1, 2, 4, 5
 local NO_SEAL = '\0\0\0\0\0\0\0\0'
+local NOBODY, MOST_WRITERS = NO_SEAL, 256
 
 local time = call('TIME')
 local micros = time[1] * 1000000 + time[2]
@@ -288,6 +289,11 @@ function actions.F() -- fence
   end
   remove_writer(id)
   if writers[1] then seal = NO_SEAL end
+  if #writers >= 2 * MOST_WRITERS then
+    table.remove(writers, 1)
+    local oldest_ends = table.remove(writers, 1)
+    writers[1], writers[2] = NOBODY, math.max(oldest_ends, writers[2])
+  end
   writers[#writers + 1] = id
   writers[#writers + 1] = now + term
   changed = true
@@ -300,9 +306,11 @@ function actions.E() -- evict
   load()
   raise_floor(take_floor())
   changed = true
-  local untouched = false
+  local untouched, lost = false, releasing ~= ''
   if writers then
+    local standing = #writers
     remove_writer(releasing)
+    lost = lost and #writers == standing
     untouched = not writers[1] and seal ~= NO_SEAL and seal == through_seal
     seal = NO_SEAL
   end
@@ -311,7 +319,7 @@ function actions.E() -- evict
     local new_body, rank, new_high, new_low, life = take_value()
     if untouched and store(new_body, rank, new_high, new_low, life) == 'S' then return 'S', true end
   end
-  return 'D', true
+  return lost and 'X' or 'D', true
 end
 
 function actions.T() -- stamp

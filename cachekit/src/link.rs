@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::Cache;
 use crate::backend::{
@@ -36,6 +38,7 @@ pub(crate) enum Patience {
 pub(crate) struct Link {
     backend: Box<dyn Backend>,
     health: AtomicU8,
+    answering_since: Mutex<Instant>,
 }
 
 impl Link {
@@ -43,6 +46,7 @@ impl Link {
         Self {
             backend,
             health: AtomicU8::new(Health::Trusted as u8),
+            answering_since: Mutex::new(Instant::now()),
         }
     }
 
@@ -54,6 +58,15 @@ impl Link {
     pub fn health(&self) -> Health {
         const ALL: [Health; 3] = [Health::Trusted, Health::Down, Health::Recovering];
         ALL[usize::from(self.health.load(Ordering::SeqCst))]
+    }
+
+    /// Notes that a probe succeeded. Returns for how long all have.
+    pub fn answered(&self) -> Duration {
+        let mut since = self.answering_since.lock();
+        if self.change(Health::Down, Health::Recovering) {
+            *since = Instant::now();
+        }
+        since.elapsed()
     }
 
     /// Whether the health was `from`, and so changed.
@@ -77,9 +90,10 @@ impl Cache {
     }
 
     /// Whether readers may use the backend. Asking keeps the recovery from an outage going.
+    #[inline]
     pub(crate) fn trusts_backend(&self) -> bool {
         let trusted = self.inner.link.is_trusted();
-        if !trusted {
+        if !trusted || self.inner.backlog.is_abandoned() {
             self.keep_up();
         }
         trusted

@@ -108,11 +108,10 @@ fn a_double_delete_whose_runtime_ended_is_made_on_the_next() {
     runtime().block_on(
         cache.evict(Eviction::from(price_key()).double_delete(Duration::from_millis(50))),
     );
-    runtime().block_on(eventually("the cache is in use again", || async {
+    runtime().block_on(eventually("the second delete", || async {
         Row::new(1).read(price(&cache)).await;
-        price(&cache).get().await.is_some()
+        recording.evictions() == ["price", "price"]
     }));
-    assert_eq!(recording.evictions(), ["price", "price"]);
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use cachekit::{Cache, Entry, Eviction, MemoryBackend, NearCache, key};
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{PATIENCE, Proxy, Redis, eventually};
+use futures_util::FutureExt;
 
 use crate::support::{FOR_EVER, Row, in_time, price, price_key, stats};
 
@@ -194,4 +195,20 @@ async fn the_memory_backend_is_bounded_in_bytes_and_keeps_its_fences() {
         cachekit::EntryState::Fence
     );
     writer.finish().await;
+}
+
+#[tokio::test]
+async fn a_near_hit_allocates_only_the_values_clone() {
+    #[cachekit::cached(key = "name:{shop}:{id}", tags = ["shop:{shop}"])]
+    async fn name(shop: &str, id: u64) -> Result<Option<String>, ()> {
+        Ok(Some("kettle".into()))
+    }
+    let test = async {
+        for _ in 0..3 {
+            name("köln & co", 7).await.unwrap();
+        }
+        let hit = || assert!(name("köln & co", 7).now_or_never().is_some());
+        assert_eq!(allocation_counter::measure(hit).count_total, 1);
+    };
+    Cache::memory().scope(test).await;
 }

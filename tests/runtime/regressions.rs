@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use bytes::Bytes;
 use cachekit::backend::{Backend, BackendFuture, Reading, Reply, Step, Watcher};
 use cachekit::{Cache, Entry, Eviction, MemoryBackend, NearCache, key};
 use parking_lot::Mutex;
 
-use crate::support::{FOR_EVER, Gate, Row, Stopped, price, price_key, stats, until_waiting};
+use crate::support::{
+    FOR_EVER, Gate, Row, Stopped, in_time, price, price_key, stats, until_waiting,
+};
 
 /// A memory backend whose era can change, and whose next answer can be held at a gate.
 #[derive(Default)]
@@ -140,4 +143,136 @@ async fn a_load_from_before_a_write_is_neither_stored_nor_shared_under_a_later_l
     assert_eq!(price(&there).get().await, None);
     assert_eq!(newer.finish().await, 2);
     assert_eq!(waiter.await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_load_does_not_copy_an_entry_that_the_same_eviction_has_yet_to_reach() {
+    let ((backend, cache), row) = (staged(None), Row::new(1));
+    let total = || {
+        let entry = cache.entry::<u64>(key!("total"));
+        entry.or_load(row.read(price(&cache)))
+    };
+    assert_eq!(total().await, 1);
+    row.set(2);
+    let others = (0..600).map(|id| key!("other:{id}"));
+    let eviction = Eviction::from(key!("total")).keys(others).key(price_key());
+    let writer = cache.clone();
+    let evicting = backend.held(async move { writer.evict(eviction).await });
+    let evicting = evicting.await;
+    total().await;
+    evicting.finish().await;
+    assert_eq!(total().await, 2);
+}
+
+#[tokio::test]
+async fn a_writer_whose_fence_was_lost_still_waits_for_strict_near_caches() {
+    use cachekit_redis::RedisBackend;
+    use cachekit_tests::{PATIENCE, Proxy, Redis, eventually};
+    let (redis, row) = (Redis::start().await, Row::new(1));
+    let (link, window) = (Proxy::to(redis.port()), Duration::from_millis(200));
+    let on = |url: &str| Cache::builder(RedisBackend::open(url).unwrap()).timeout(PATIENCE);
+    let near = NearCache::strict_within(window);
+    let reader = on(&link.reroute(&redis.url())).near_cache(near).build();
+    let writer = on(&redis.url()).fence_term(FOR_EVER).build();
+    row.read(price(&reader)).await;
+
+    let write = row.slow_writer(&writer, price_key(), 1).await;
+    let fenced = std::time::Instant::now();
+    redis.query::<u64>(&["DEL", "cachekit:price"]).await;
+    eventually("a near hit, a window after the fence", || async {
+        let before = stats(&reader).near_hits;
+        row.read(price(&reader)).await;
+        fenced.elapsed() > window && stats(&reader).near_hits > before
+    })
+    .await;
+    link.hold_replies();
+    row.set(2);
+    write.finish().await;
+
+    let mut read = Box::pin(futures_util::future::maybe_done(row.read(price(&reader))));
+    _ = futures_util::poll!(&mut read);
+    link.heal();
+    in_time(&mut read).await;
+    assert_eq!(read.as_mut().take_output(), Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_finishes_a_double_delete_that_takes_longer_than_its_poll() {
+    let (_, cache) = staged(Some(NearCache::strict()));
+    let eviction = Eviction::from(price_key()).double_delete(FOR_EVER);
+    cache.evict(eviction).await;
+    let began = tokio::time::Instant::now();
+    cache.shutdown().await;
+    assert_eq!(cache.stats().evictions_pending, 0);
+    assert!(began.elapsed() < Duration::from_secs(3));
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_time().build().unwrap()
+}
+
+#[test]
+fn a_cache_whose_runtime_ended_with_a_double_delete_pending_caches_on_the_next() {
+    let cache = Cache::memory();
+    let eviction = Eviction::from(key!("other")).double_delete(Duration::from_millis(500));
+    runtime().block_on(cache.evict(eviction));
+    let row = Row::new(1);
+    for _ in 0..20 {
+        runtime().block_on(async {
+            row.read(price(&cache)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        });
+    }
+    assert_eq!(row.loads(), 1);
+}
+
+#[test]
+fn a_runtime_that_stands_idle_does_not_hold_up_the_backlog() {
+    let (cache, idle) = (Cache::memory(), runtime());
+    let eviction = || Eviction::from(price_key()).double_delete(Duration::from_millis(10));
+    idle.block_on(cache.evict(eviction()));
+    runtime().block_on(async {
+        cache.evict(eviction()).await;
+        cache.shutdown().await;
+    });
+    assert_eq!(cache.stats().evictions_pending, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_writes_do_not_grow_a_fence_without_bound() {
+    let (backend, cache) = staged(None);
+    for _ in 0..1000 {
+        let write = cache.write::<()>(price_key());
+        assert!(write.run(async { Err::<(), ()>(()) }).await.is_err());
+    }
+    let fence = backend.read(vec!["cachekit:price".into()]).await.unwrap();
+    let len = fence[0].bytes.as_ref().unwrap().len();
+    assert!(len < 4000, "{len} bytes");
+}
+
+#[tokio::test]
+async fn an_audit_does_not_give_its_caller_an_older_row_than_the_cache_holds() {
+    let cache = Cache::builder(MemoryBackend::new()).audit(1.0).build();
+    let versioned = || price(&cache).version(|value| *value);
+    Row::new(7).read(versioned()).await;
+    assert_eq!(Row::new(6).read(versioned()).await, 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_under_a_fence_share_their_loads() {
+    let (cache, row) = (Cache::memory(), Row::new(1));
+    let writer = row.slow_writer(&cache, Eviction::new().all(), 1).await;
+    let batch = || {
+        let entries = cache.entries::<u32, u64>([1, 2], |id| key!("row:{id}"));
+        entries.or_load(async |ids: Vec<u32>| {
+            let value = row.select().await;
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            let rows = ids.into_iter().map(|id| (id, value));
+            rows.collect::<std::collections::HashMap<_, _>>()
+        })
+    };
+    futures_util::future::join_all((0..100).map(|_| batch())).await;
+    assert!(row.loads() <= 2, "{} loads", row.loads());
+    writer.finish().await;
 }

@@ -11,6 +11,10 @@ use super::step::{
     Action, Floor, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token, WriteThrough,
 };
 
+/// Past this many writers, a fence merges its oldest into one that only its deadline lifts. Each
+/// failed write leaves a writer behind, and each read of the key pays for all of them.
+const MOST_WRITERS: usize = 256;
+
 /// The bytes at a key, and when the server drops them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Contents {
@@ -144,6 +148,10 @@ impl Slot {
         if !writers.is_empty() {
             seal = 0;
         }
+        if writers.len() >= MOST_WRITERS {
+            let deadline = writers.remove(0).deadline.max(writers[0].deadline);
+            writers[0] = Writer { id: 0, deadline };
+        }
         let deadline = self.after(term);
         writers.push(Writer { id, deadline });
         self.record.state = State::Fence { seal, writers };
@@ -157,19 +165,21 @@ impl Slot {
         write_through: Option<&WriteThrough>,
     ) -> Reply {
         self.raise_floor(floor);
-        let State::Fence { seal, mut writers } = mem::take(&mut self.record.state) else {
-            return Reply::Done;
+        let (seal, mut writers) = match mem::take(&mut self.record.state) {
+            State::Fence { seal, writers } => (seal, writers),
+            _ => (0, Vec::new()),
         };
+        let standing = writers.len();
         writers.retain(|writer| Some(writer.id) != releasing);
+        let was_lost = releasing.is_some() && writers.len() == standing;
         if !writers.is_empty() {
             self.record.state = State::Fence { seal: 0, writers };
-            return Reply::Done;
+        } else if let Some(through) = write_through.filter(|t| seal != 0 && t.seal == seal)
+            && self.store(&through.value) == Reply::Stored
+        {
+            return Reply::Stored;
         }
-        let untouched = write_through.filter(|through| seal != 0 && through.seal == seal);
-        match untouched.map(|through| self.store(&through.value)) {
-            Some(Reply::Stored) => Reply::Stored,
-            _ => Reply::Done,
-        }
+        if was_lost { Reply::Lost } else { Reply::Done }
     }
 
     fn stamp(&mut self, nonce: u64, life: Duration) -> Reply {

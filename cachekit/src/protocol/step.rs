@@ -128,8 +128,8 @@ pub enum Action {
         /// The write's version, if it is known already.
         floor: Option<Floor>,
     },
-    /// Destroys any value, lease or stamp, and lifts one writer's fence. Replies `Done`, or
-    /// `Stored` if it wrote through.
+    /// Destroys any value, lease or stamp, and lifts one writer's fence. Replies `Done`,
+    /// `Stored` if it wrote through, or `Lost` if that writer's fence was not there.
     Evict {
         /// Whose fence to lift. All other fences stay.
         writer: Option<u64>,
@@ -169,7 +169,7 @@ pub enum Reply {
     Fenced,
     /// The value is stored.
     Stored,
-    /// The lease is gone.
+    /// The lease or the fence is gone.
     Lost,
     /// The value is older than what the key has seen.
     Older,

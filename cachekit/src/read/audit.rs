@@ -10,14 +10,13 @@ use crate::observe::{Got, Subject};
 use crate::value::same_payload;
 
 impl Lookup<'_> {
-    /// Whether `current` is being audited, and the load gives no reason to replace it.
+    /// Whether `current` is being audited, and the load agrees with it.
     pub fn passes_audit(&self, current: &Current, loaded: Row<'_>) -> bool {
-        let from_lagging_replica = loaded.version.is_some() && loaded.version < current.version;
         let is_same = || match (current.value.as_deref(), loaded.value) {
             (Some(cached), Some(loaded)) => self.is_same(cached, loaded),
             (cached, loaded) => cached.is_none() == loaded.is_none(),
         };
-        current.reason == Got::Audit && (from_lagging_replica || is_same())
+        current.reason == Got::Audit && is_same()
     }
 
     fn is_same(&self, a: &Erased, b: &Erased) -> bool {

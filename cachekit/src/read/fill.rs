@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::kind::Erased;
 use super::lease::abandon;
-use super::lookup::{Lookup, Status};
+use super::lookup::{Current, Lookup, Status};
 use crate::Version;
 use crate::backend::{Action, Lease, Millis, NewValue, Rank, Reply, Step};
 use crate::link::Patience;
@@ -20,6 +20,13 @@ pub(super) struct Row<'v> {
     pub place: usize,
     pub value: Option<&'v Erased>,
     pub version: Option<Version>,
+}
+
+impl Row<'_> {
+    /// Whether a lagging replica gave an older row than the hit that was to be reloaded.
+    fn is_older_than(&self, current: &Current) -> bool {
+        self.version.is_some() && self.version < current.version
+    }
 }
 
 impl Lookup<'_> {
@@ -49,6 +56,10 @@ impl Lookup<'_> {
                 self.report_store(row, reply, began);
             }
             let extra = self.items[row.place].extra.take().unwrap_or_default();
+            if let Some(current) = extra.current.as_ref().filter(|c| row.is_older_than(c)) {
+                self.items[row.place].status = Status::Found(current.value.clone());
+                continue;
+            }
             // Waiters must not be given what a lagging replica returned: they look for themselves.
             if let Some(pilot) = extra.pilot.filter(|_| reply != Some(Reply::Older)) {
                 pilot.land(|| self.kind.share(row.value?));
@@ -103,8 +114,8 @@ impl Lookup<'_> {
 
     fn fill_or_abandon(&self, row: Row<'_>, lease: Lease, began: Instant) -> Step {
         let item = &self.items[row.place];
-        let passes_audit = |current| self.passes_audit(current, row);
-        let value = match item.current().is_some_and(passes_audit) {
+        let stays = |current| row.is_older_than(current) || self.passes_audit(current, row);
+        let value = match item.current().is_some_and(stays) {
             true => None,
             false => self.new_value(row, began),
         };

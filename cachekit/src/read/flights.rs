@@ -29,7 +29,7 @@ pub(super) struct Flight {
     /// `None` if the load gave nothing to share.
     pub landing: SetOnce<Option<Cached>>,
     /// For a load that no lease vouches for.
-    pub unvouched: Option<Departure>,
+    unvouched: Option<Departure>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,15 +70,14 @@ impl Cache {
         &self,
         id: FlightId,
         overdue: Instant,
-    ) -> Result<Pilot, Arc<Flight>> {
+    ) -> Result<Pilot, (Arc<Flight>, Departure)> {
         let flights = &self.inner.flights;
         let mut under_way = flights.under_way.lock();
         if let Some(flight) = under_way.get(&id)
-            && flight
-                .unvouched
-                .is_some_and(|departure| departure.overdue > Instant::now())
+            && let Some(departure) = flight.unvouched
+            && departure.overdue > Instant::now()
         {
-            return Err(flight.clone());
+            return Err((flight.clone(), departure));
         }
         let number = flights.departures.fetch_add(1, SeqCst);
         let flight = Flight::new(Some(Departure { number, overdue }));

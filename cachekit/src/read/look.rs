@@ -42,7 +42,7 @@ impl Lookup<'_> {
             return;
         }
         let audited = *self.settings.audited.insert(self.cache.picks_for_audit());
-        let wanted = self.settings.near && !audited && self.cache.inner.link.is_trusted();
+        let wanted = self.settings.near && !audited && self.cache.trusts_backend();
         let Some(near) = self.cache.inner.near.clone().filter(|_| wanted) else {
             return;
         };

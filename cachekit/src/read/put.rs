@@ -136,7 +136,8 @@ impl Lookup<'_> {
             floor,
             value: value.clone(),
         };
-        let reply = self.cache.send(Patience::Writer, &debt.targets, put).await;
+        let replies = self.cache.send(Patience::Writer, &debt.targets, put).await;
+        let reply = replies.map(|mut replies| replies.pop());
         self.report_store(row, reply.clone().ok().flatten(), self.began);
         let outcome = match reply {
             Ok(Some(Reply::Stored)) => Put::Stored,

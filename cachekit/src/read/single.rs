@@ -49,7 +49,7 @@ impl Cache {
     fn near_hit<V: Value, R: Returned<V>>(&self, key: &Key, schema: u32) -> Option<R> {
         let inner = &*self.inner;
         let near = inner.near.as_deref()?;
-        if Mode::current() != Mode::Normal || !inner.link.is_trusted() {
+        if Mode::current() != Mode::Normal || !self.trusts_backend() {
             return None;
         }
         near.get(key.as_str(), (TypeId::of::<V>(), schema), |held| {
@@ -125,7 +125,7 @@ async fn attempt<V: Value, R: Returned<V>>(
     }
     let value = lookup.load(load).await.split()?;
     lookup.fill(&[erase(value.as_ref())]).await;
-    Ok(rejoin(value))
+    Ok(found(lookup).unwrap_or_else(|| rejoin(value)))
 }
 
 fn found<V: Value, R: Returned<V>>(lookup: &mut Lookup<'_>) -> Option<R> {

@@ -1,11 +1,12 @@
 //! Waiting for other callers' loads, and knowing when to stop.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::enclosure::encloses;
-use super::flights::{Flight, FlightId};
+use super::flights::{Departure, Flight, FlightId};
 use super::lookup::{Lookup, Status};
 use crate::backend::Token;
 use crate::observe::Got;
@@ -33,10 +34,9 @@ impl Lookup<'_> {
     /// A call that must run its body does not wait: the body runs only once, and two calls that
     /// waited while they held leases could be waiting for each other.
     pub async fn wait(&mut self, waiting: &mut Waiting) {
-        if let Some(place) = self.only_missing()
-            && let Status::Unvouched(why) = self.items[place].status
-        {
-            return self.share_unvouched(place, why, waiting).await;
+        let is_unvouched = |place: usize| matches!(self.items[place].status, Status::Unvouched(_));
+        if self.missing().all(is_unvouched) {
+            return self.share_unvouched(waiting).await;
         }
         let must_load = self.any(|s| {
             matches!(
@@ -82,30 +82,39 @@ impl Lookup<'_> {
     }
 
     /// With no lease to vouch for a load, shares only one that begins after this call did.
-    async fn share_unvouched(&mut self, place: usize, why: Got, waiting: &mut Waiting) {
-        while self.may_wait(waiting) {
-            let id = self.flight_of(place, None);
-            let flight = match self
-                .cache
-                .lead_unvouched(id, Instant::now() + self.settings.lease)
-            {
-                Ok(pilot) => return self.items[place].extra().pilot = Some(pilot),
-                Err(flight) => flight,
-            };
-            let Some(departure) = flight.unvouched else {
-                break;
+    async fn share_unvouched(&mut self, waiting: &mut Waiting) {
+        while !self.is_complete() && self.may_wait(waiting) {
+            let Some(flights) = self.lead_or_find_unvouched() else {
+                return;
             };
             self.count_wait(waiting);
-            let until = departure.overdue.min(self.patience_ends());
-            if departure.number < self.arrived {
-                _ = timeout_at(until, flight.landing.wait()).await;
-            } else if self.join(place, &flight, until).await {
-                return;
-            } else {
-                waiting.setbacks += 1;
+            let mut setback = false;
+            for (place, flight, departure) in flights {
+                let until = departure.overdue.min(self.patience_ends());
+                if departure.number < self.arrived {
+                    _ = timeout_at(until, flight.landing.wait()).await;
+                } else {
+                    setback |= !self.join(place, &flight, until).await;
+                }
+            }
+            waiting.setbacks += u32::from(setback);
+        }
+    }
+
+    /// The loads to wait for, or `None` if some key had none, and this call now leads it.
+    fn lead_or_find_unvouched(&mut self) -> Option<Vec<(usize, Arc<Flight>, Departure)>> {
+        let overdue = Instant::now() + self.settings.lease;
+        let (mut flights, mut leads) = (Vec::new(), false);
+        for place in self.missing().collect::<Vec<_>>() {
+            match self
+                .cache
+                .lead_unvouched(self.flight_of(place, None), overdue)
+            {
+                Ok(pilot) => (self.items[place].extra().pilot, leads) = (Some(pilot), true),
+                Err((flight, departure)) => flights.push((place, flight, departure)),
             }
         }
-        self.items[place].status = Status::Apart(why);
+        (!leads).then_some(flights)
     }
 
     /// Returns whether the flight gave a value.
@@ -153,11 +162,6 @@ impl Lookup<'_> {
         if !std::mem::replace(&mut waiting.counted, true) {
             self.counters.waited();
         }
-    }
-
-    fn only_missing(&self) -> Option<usize> {
-        let mut missing = self.missing();
-        missing.next().filter(|_| missing.next().is_none())
     }
 
     /// `None` if the key's tags have no stamps, in which case nothing vouches for a load.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,6 +12,7 @@ use tracing::Span;
 
 use super::Target;
 use crate::Cache;
+use crate::protocol::nonce;
 
 /// Past these many keys, a clear of the namespace stands in for further ones. Retries must all
 /// land within the grace that other instances give them.
@@ -40,6 +41,8 @@ pub(crate) struct Backlog {
     pub(super) changed: Notify,
     /// Writers that are between their fence and their release.
     open_debts: AtomicUsize,
+    /// The upkeep task ended with its runtime, and left work behind.
+    abandoned: AtomicBool,
 }
 
 #[derive(Default)]
@@ -50,7 +53,8 @@ struct Queue {
     delayed: usize,
     /// When the latest overflow of delayed jobs is to be cleared.
     clear_at: Option<Instant>,
-    attended: bool,
+    /// The upkeep task, and when it counts as gone: its runtime may have stopped running it.
+    attendant: Option<(u64, Instant)>,
 }
 
 impl Queue {
@@ -132,7 +136,11 @@ impl Backlog {
 
     pub(super) fn bring_forward(&self, latest: Instant) {
         let mut queue = self.queue.lock();
-        for job in queue.jobs.split_off(&(Some(latest), 0)).into_values() {
+        for job in queue
+            .jobs
+            .split_off(&(Some(latest), u64::MAX))
+            .into_values()
+        {
             queue.serials += 1;
             let place = (Some(latest), queue.serials);
             queue.jobs.insert(place, job);
@@ -140,26 +148,48 @@ impl Backlog {
         self.changed.notify_one();
     }
 
-    /// Returns whether the caller is to start the upkeep task.
-    pub(super) fn attend(&self) -> bool {
-        !std::mem::replace(&mut self.queue.lock().attended, true)
+    #[inline]
+    pub fn is_abandoned(&self) -> bool {
+        self.abandoned.load(SeqCst)
     }
 
-    /// When the next job is due. With none, and if `may_leave`, the queue is left unattended.
-    pub(super) fn next_or_leave(&self, may_leave: impl FnOnce() -> bool) -> Option<Instant> {
-        let mut queue = self.queue.lock();
-        match queue.jobs.first_key_value() {
-            Some(((due, _), _)) => Some(due.unwrap_or_else(Instant::now)),
-            None if may_leave() => {
-                queue.attended = false;
-                None
-            }
-            None => Some(Instant::now()),
+    /// Names a new upkeep task, unless one has checked in lately.
+    pub(super) fn attend(&self, absence: Duration) -> Option<u64> {
+        let (mut queue, now) = (self.queue.lock(), Instant::now());
+        if queue.attendant.is_some_and(|(_, gone)| gone > now) {
+            return None;
         }
+        self.abandoned.store(false, SeqCst);
+        Some(queue.attendant.insert((nonce(), now + absence)).0)
     }
 
-    pub(super) fn leave(&self) {
-        self.queue.lock().attended = false;
+    /// When the next job is due. `None` tells `task` to end: it has been replaced, or there is no
+    /// job and it `may_leave`.
+    pub(super) fn check_in(
+        &self,
+        task: u64,
+        absence: Duration,
+        may_leave: impl FnOnce() -> bool,
+    ) -> Option<Instant> {
+        let (mut queue, now) = (self.queue.lock(), Instant::now());
+        queue
+            .attendant
+            .take_if(|(attendant, _)| *attendant == task)?;
+        let next = queue.jobs.keys().next().map(|(due, _)| due.unwrap_or(now));
+        let next = next.or_else(|| (!may_leave()).then_some(now))?;
+        queue.attendant = Some((task, now + absence));
+        Some(next)
+    }
+
+    /// Returns whether `task` leaves evictions owed.
+    pub(super) fn abandon(&self, task: u64) -> bool {
+        let mut queue = self.queue.lock();
+        let attended = queue
+            .attendant
+            .take_if(|(attendant, _)| *attendant == task)
+            .is_some();
+        self.abandoned.fetch_or(attended, SeqCst);
+        attended && queue.owed > 0
     }
 }
 

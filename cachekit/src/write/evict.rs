@@ -13,6 +13,9 @@ use crate::observe::{Event, Evicted};
 use crate::protocol::nonce;
 use crate::{Cache, Key};
 
+/// A server that keeps dropping fences for room has still evicted on each release.
+const MOST_FENCINGS: usize = 3;
+
 impl Cache {
     /// Evicts a key, or all that an [`Eviction`] names. Loads under way are not stored.
     ///
@@ -46,7 +49,7 @@ impl Cache {
         let began = Instant::now();
         let mut targets = Vec::new();
         self.add_targets(&mut targets, evictions);
-        let result = self.evict_now(Patience::Full, &targets).await;
+        let result = self.evict_now(Patience::Full, &targets, nonce()).await;
         let how = if result.is_ok() {
             self.schedule_double_deletes(&targets, Duration::ZERO);
             Evicted::Done
@@ -58,28 +61,41 @@ impl Cache {
     }
 
     /// Returns once no instance can serve the targets, from its near cache either.
-    pub(crate) async fn evict_now(
+    ///
+    /// All are fenced before any is released, or the load of one could copy another's old value.
+    /// `writer` names those fences, so that a retry lifts what its earlier attempts left.
+    pub(super) async fn evict_now(
         &self,
         patience: Patience,
         targets: &[Target],
+        writer: u64,
     ) -> Result<(), BackendError> {
-        if targets.is_empty() {
-            return Ok(());
-        }
         let window = &self.inner.window;
-        if window.get().is_zero() {
-            self.send_evictions(patience, targets, None, None).await?;
-            // Asked again afterwards: on a cluster, one call's steps have no order across servers.
-            self.send(patience, &[], |_| Action::Floor(None)).await?;
+        match targets {
+            [] => return Ok(()),
+            [_] if window.get().is_zero() => {
+                self.send_evictions(patience, targets, Some(writer), None)
+                    .await?;
+                // Asked again: on a cluster, one call's steps have no order across servers.
+                self.send(patience, &[], |_| Action::Floor(None)).await?;
+                if window.get().is_zero() {
+                    return Ok(());
+                }
+            }
+            _ => {}
         }
-        let mut waited = Duration::ZERO;
-        while window.get() > waited {
-            let writer = nonce();
+        for _ in 0..MOST_FENCINGS {
             self.send_fences(patience, targets, writer).await?;
-            waited = window.get();
-            tokio::time::sleep(waited).await;
-            self.send_evictions(patience, targets, Some(writer), None)
+            let waited = window.get();
+            if !waited.is_zero() {
+                tokio::time::sleep(waited).await;
+            }
+            let replies = self
+                .send_evictions(patience, targets, Some(writer), None)
                 .await?;
+            if window.get() <= waited && !replies.contains(&Reply::Lost) {
+                break;
+            }
         }
         Ok(())
     }
@@ -89,7 +105,7 @@ impl Cache {
         patience: Patience,
         targets: &[Target],
         writer: u64,
-    ) -> Result<Option<Reply>, BackendError> {
+    ) -> Result<Vec<Reply>, BackendError> {
         let term = self.inner.config.fence_term;
         let fence = |target: &Target| Action::Fence {
             writer,
@@ -106,7 +122,7 @@ impl Cache {
         targets: &[Target],
         writer: Option<u64>,
         mut write_through: Option<WriteThrough>,
-    ) -> Result<Option<Reply>, BackendError> {
+    ) -> Result<Vec<Reply>, BackendError> {
         let evict = |target: &Target| Action::Evict {
             writer,
             floor: target.version.map(|version| self.floor(version)),
@@ -115,26 +131,26 @@ impl Cache {
         self.send(patience, targets, evict).await
     }
 
-    /// Applies one action to each target and learns the window. Returns the first target's reply.
+    /// Applies one action to each target and learns the window.
     pub(crate) async fn send(
         &self,
         patience: Patience,
         targets: &[Target],
         mut action: impl FnMut(&Target) -> Action,
-    ) -> Result<Option<Reply>, BackendError> {
+    ) -> Result<Vec<Reply>, BackendError> {
         let mut steps = Vec::with_capacity(targets.len() + 1);
         steps.extend(targets.iter().map(|target| Step {
             key: target.name.clone(),
             action: action(target),
         }));
         steps.push(self.ask_window());
-        let replies = self.apply(patience, steps).await?;
-        self.inner.window.learn(replies.last());
+        let mut replies = self.apply(patience, steps).await?;
+        self.inner.window.learn(replies.pop());
         // A relaxed near cache must still see its own instance's writes at once.
         if let Some(near) = &self.inner.near {
             targets.iter().for_each(|target| near.changed(&target.name));
         }
-        Ok(replies.first().copied())
+        Ok(replies)
     }
 
     /// Counts each target's delay from `after` from now.
@@ -170,7 +186,10 @@ impl Debt {
     }
 
     pub async fn pay(mut self) {
-        let result = self.cache.evict_now(Patience::Writer, &self.targets).await;
+        let result = self
+            .cache
+            .evict_now(Patience::Writer, &self.targets, nonce())
+            .await;
         self.settle(result);
     }
 

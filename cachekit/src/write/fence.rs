@@ -41,6 +41,12 @@ struct Standing {
     seal: u64,
 }
 
+impl Standing {
+    fn has_time_left(&self) -> bool {
+        self.until > Instant::now()
+    }
+}
+
 impl Fences {
     /// Never fails: a fence that could not be raised is still released, which evicts.
     pub async fn raise(evictions: Vec<(Cache, Eviction)>) -> Self {
@@ -153,33 +159,35 @@ impl Fence {
     async fn send(&self, targets: &[Target]) -> Option<Standing> {
         let cache = &self.debt.cache;
         let until = Instant::now() + cache.inner.config.fence_term;
-        match cache
+        let replies = cache
             .send_fences(Patience::Writer, targets, self.writer)
-            .await
-        {
-            Ok(Some(Reply::Raised { seal })) => Some(Standing {
-                acknowledged: Instant::now(),
-                until,
-                seal,
-            }),
-            _ => None,
-        }
+            .await;
+        let &Reply::Raised { seal } = replies.ok()?.first()? else {
+            return None;
+        };
+        Some(Standing {
+            acknowledged: Instant::now(),
+            until,
+            seal,
+        })
     }
 
     async fn renew_for_ever(&mut self) {
         loop {
             sleep(self.debt.cache.inner.config.fence_term / RENEWALS).await;
+            // A renewal may raise anew a fence that the server lost, so it counts as the raising.
+            let earlier = self.standing.take();
             let renewed = self.send(&self.debt.targets).await;
-            self.standing = self.stands().zip(renewed).map(|(first, renewed)| Standing {
-                until: renewed.until,
-                ..first
+            let earlier = earlier.filter(Standing::has_time_left);
+            self.standing = earlier.zip(renewed).map(|(earlier, renewed)| Standing {
+                seal: earlier.seal,
+                ..renewed
             });
         }
     }
 
-    fn stands(&self) -> Option<Standing> {
-        self.standing
-            .filter(|standing| standing.until > Instant::now())
+    fn stands(&self) -> bool {
+        self.standing.as_ref().is_some_and(Standing::has_time_left)
     }
 
     /// `waited` is how long near caches have had to hear of the fence.
@@ -196,13 +204,23 @@ impl Fence {
         let released = cache
             .send_evictions(Patience::Writer, targets, Some(self.writer), write_through)
             .await;
-        let mut stored = matches!(released, Ok(Some(Reply::Stored)));
-        let mut result = released.map(drop);
-        let waited = self.stands().map_or(Duration::ZERO, |_| waited);
-        if result.is_ok() && cache.inner.window.get() > waited {
-            stored = false;
-            result = cache.evict_now(Patience::Writer, targets).await;
-        }
+        let (result, stored) = match released {
+            Ok(replies)
+                if self.stands()
+                    && !replies.contains(&Reply::Lost)
+                    && cache.inner.window.get() <= waited =>
+            {
+                (Ok(()), replies.first() == Some(&Reply::Stored))
+            }
+            // Old values may have got in, and from there into near caches or other entries.
+            Ok(_) => (
+                cache
+                    .evict_now(Patience::Writer, targets, self.writer)
+                    .await,
+                false,
+            ),
+            Err(cause) => (Err(cause), false),
+        };
         self.debt.settle(result);
         stored
     }
@@ -217,7 +235,7 @@ impl Drop for Fence {
         let _in_callers_span = self.span.enter();
         let cache = &self.debt.cache;
         let term = cache.inner.config.fence_term;
-        let stands = self.stands().is_some();
+        let stands = self.stands();
         let targets = mem::take(&mut self.debt.targets);
         cache.schedule_double_deletes(&targets, term);
         if !stands {

@@ -14,6 +14,7 @@ use crate::link::{Health, Patience};
 use crate::observe::{Event, Evicted};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const CHECK_IN: Duration = Duration::from_secs(1);
 
 /// `shutdown` waits this long for a double delete's time, and this long in all.
 const SHUTDOWN_DELAYS: Duration = Duration::from_secs(2);
@@ -40,42 +41,40 @@ impl Cache {
 
     /// Starts the upkeep task, unless it is running.
     pub(crate) fn keep_up(&self) {
-        if self.inner.backlog.attend() {
-            let upkeep = Upkeep {
-                cache: self.clone(),
-                answering_since: Instant::now(),
-                finished: false,
-            };
+        if let Some(id) = self.inner.backlog.attend(self.longest_absence()) {
+            let cache = self.clone();
             // It serves every caller, so it holds no one's span open.
-            crate::task::spawn_in(Span::none(), upkeep.run());
+            crate::task::spawn_in(Span::none(), Upkeep { cache, id }.run());
         } else if !self.inner.link.is_trusted() {
             self.inner.backlog.changed.notify_one();
         }
+    }
+
+    /// A task that has not checked in for this long is not being run, and is replaced.
+    fn longest_absence(&self) -> Duration {
+        2 * CHECK_IN + 4 * self.inner.config.timeout
     }
 }
 
 struct Upkeep {
     cache: Cache,
-    answering_since: Instant,
-    finished: bool,
+    id: u64,
 }
 
 impl Upkeep {
-    async fn run(mut self) {
+    async fn run(self) {
+        let (inner, absence) = (&self.cache.inner, self.cache.longest_absence());
         loop {
-            let flushed = self.flush().await;
-            if flushed && !self.cache.inner.link.is_trusted() {
+            if self.flush().await && !inner.link.is_trusted() {
                 self.probe().await;
             }
-            let inner = &self.cache.inner;
-            let is_unused = Arc::strong_count(inner) == 1;
-            let may_leave = || inner.link.is_trusted() || is_unused;
-            let Some(next) = inner.backlog.next_or_leave(may_leave) else {
-                self.finished = true;
+            let may_leave = || inner.link.is_trusted() || Arc::strong_count(inner) == 1;
+            let Some(next) = inner.backlog.check_in(self.id, absence, may_leave) else {
                 return;
             };
             if inner.link.is_trusted() {
-                _ = timeout_at(next, inner.backlog.changed.notified()).await;
+                let wake = next.min(Instant::now() + CHECK_IN);
+                _ = timeout_at(wake, inner.backlog.changed.notified()).await;
             } else {
                 sleep(RETRY_INTERVAL).await;
             }
@@ -90,7 +89,11 @@ impl Upkeep {
             .iter()
             .flat_map(|(_, job)| job.targets.clone())
             .collect();
-        if cache.evict_now(Patience::Full, &targets).await.is_err() {
+        if cache
+            .evict_now(Patience::Full, &targets, self.id)
+            .await
+            .is_err()
+        {
             return false;
         }
         for (_, job) in &due {
@@ -106,19 +109,17 @@ impl Upkeep {
         true
     }
 
-    async fn probe(&mut self) {
+    async fn probe(&self) {
         let inner = &self.cache.inner;
         if self.cache.ping().await.is_err() {
             inner.link.change(Health::Recovering, Health::Down);
             return;
         }
-        if inner.link.change(Health::Down, Health::Recovering) {
-            self.answering_since = Instant::now();
-        }
+        let answering_for = inner.link.answered();
         // Another instance's retry may first have to time out, and then wait for its turn.
         let grace = inner.config.timeout + 4 * RETRY_INTERVAL;
         let trust = || inner.link.change(Health::Recovering, Health::Trusted);
-        if self.answering_since.elapsed() >= grace && inner.backlog.if_nothing_owed(trust) {
+        if answering_for >= grace && inner.backlog.if_nothing_owed(trust) {
             inner.observer.backend_recovered();
         }
     }
@@ -126,10 +127,10 @@ impl Upkeep {
 
 impl Drop for Upkeep {
     fn drop(&mut self) {
-        // Its runtime has ended. The next reader sees the distrust and starts it on another.
-        if !self.finished {
-            self.cache.inner.link.change(Health::Trusted, Health::Down);
-            self.cache.inner.backlog.leave();
+        // Unless it has signed off, its runtime has ended. The next call starts it on another.
+        let inner = &self.cache.inner;
+        if inner.backlog.abandon(self.id) {
+            inner.link.change(Health::Trusted, Health::Down);
         }
     }
 }

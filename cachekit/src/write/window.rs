@@ -40,7 +40,7 @@ impl KnownWindow {
     }
 
     /// Takes in the reply to [`Cache::ask_window`].
-    pub fn learn(&self, reply: Option<&Reply>) {
+    pub fn learn(&self, reply: Option<Reply>) {
         if let Some(Reply::Floor(Some(floor))) = reply {
             let window = Duration::from_micros(floor.version.get()).min(LONGEST_WINDOW);
             *self.recorded.lock() = Some((window, Instant::now() + floor.life.min(LONGEST)));

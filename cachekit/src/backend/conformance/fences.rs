@@ -9,6 +9,7 @@ super::list_cases! {
     a_fence_destroys_a_value_or_a_lease,
     a_fence_stands_until_its_last_writer_releases,
     a_plain_eviction_leaves_a_fence_standing,
+    a_crowded_fence_merges_its_oldest_writers_and_still_stands,
     releasing_a_key_with_no_fence_evicts_it,
     a_fence_ends_at_its_deadline,
     a_renewed_fence_keeps_its_seal_and_writes_through,
@@ -43,14 +44,29 @@ async fn a_fence_stands_until_its_last_writer_releases(key: Subject<'_>) {
 
 async fn a_plain_eviction_leaves_a_fence_standing(key: Subject<'_>) {
     key.fenced(0).await;
-    key.apply(evict(None)).await;
-    key.apply(release(1, None)).await;
+    assert_eq!(key.apply(evict(None)).await, Reply::Done);
+    assert_eq!(key.apply(release(1, None)).await, Reply::Lost);
+    assert_eq!(key.apply(lease(LONG)).await, Reply::Fenced);
+}
+
+async fn a_crowded_fence_merges_its_oldest_writers_and_still_stands(key: Subject<'_>) {
+    for writer in 1..=258 {
+        key.fenced(writer).await;
+    }
+    for writer in 1..=258 {
+        let expected = if writer <= 3 {
+            Reply::Lost
+        } else {
+            Reply::Done
+        };
+        assert_eq!(key.apply(release(writer, None)).await, expected);
+    }
     assert_eq!(key.apply(lease(LONG)).await, Reply::Fenced);
 }
 
 async fn releasing_a_key_with_no_fence_evicts_it(key: Subject<'_>) {
     key.load(&row(1)).await;
-    assert_eq!(key.apply(release(1, None)).await, Reply::Done);
+    assert_eq!(key.apply(release(1, None)).await, Reply::Lost);
     assert!(key.is_empty().await);
 }
 
@@ -71,7 +87,7 @@ async fn a_renewed_fence_keeps_its_seal_and_writes_through(key: Subject<'_>) {
     assert_eq!(key.apply(write_through.clone()).await, Reply::Stored);
     assert!(key.holds(&value).await);
     // Arriving a second time, it may evict and may not store.
-    assert_eq!(key.apply(write_through).await, Reply::Done);
+    assert_eq!(key.apply(write_through).await, Reply::Lost);
     assert!(key.is_empty().await);
 }
 
