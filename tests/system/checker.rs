@@ -93,6 +93,16 @@ fn a_strict_near_cache_is_never_stale_while_paused_or_cut_off() {
 }
 
 #[test]
+fn the_outbox_repairs_what_a_writer_that_was_cut_off_and_killed_left_stale() {
+    check("--strategy outbox --faults cut-and-kill").assert_clean();
+}
+
+#[test]
+fn change_data_capture_repairs_what_plain_sql_left_stale() {
+    check("--strategy cdc --faults bypass").assert_clean();
+}
+
+#[test]
 fn faults_of_different_topologies_are_refused() {
     let report = check("--faults reshard,sentinel-failover");
     assert_eq!(report.status, Some(2));

@@ -4,3 +4,4 @@ mod checker;
 mod containers;
 mod harness;
 mod installation;
+mod stampede;

@@ -52,7 +52,7 @@ impl Soak {
         println!("{verdict}");
         anyhow::ensure!(
             verdict.gauges.len() >= PERIODS,
-            "the soak needs Linux's /proc"
+            "the soak needs a strategy of cachekit's, and Linux's /proc"
         );
 
         println!(

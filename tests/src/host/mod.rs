@@ -1,11 +1,13 @@
 //! What a test borrows from the machine: ports, directories, programs and processes.
 
+mod memory;
 mod port;
 mod process;
 mod program;
 mod scratch;
 mod server;
 
+pub use memory::resident_kib;
 pub(crate) use port::CLUSTER_BUS_OFFSET;
 pub use port::Port;
 pub use process::Process;

@@ -1,5 +1,6 @@
 //! The harness's servers and faults do what other tests take them to do.
 
+mod cleanup;
 mod topologies;
 
 use std::time::{Duration, Instant};

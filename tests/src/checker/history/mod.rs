@@ -75,7 +75,8 @@ pub enum What {
     Broke(Promise, Box<str>),
     Gauges(Gauges),
     Killed(Actor),
-    Injected(Fault, Box<str>),
+    /// With the process that it strikes, if it strikes only one.
+    Injected(Fault, Option<Actor>),
     Healed,
     /// The time for repairs after a fault is over.
     Recovered,
@@ -125,4 +126,6 @@ pub struct Gauges {
     pub resident_kib: u64,
     pub tasks: u64,
     pub sockets: u64,
+    /// Rows that its near cache has served so far.
+    pub near_hits: u64,
 }

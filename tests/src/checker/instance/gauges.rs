@@ -2,24 +2,29 @@
 
 use std::time::Duration;
 
+use cachekit::Cache;
+use cachekit_tests::host::resident_kib;
+
 use crate::history::{Gauges, Recorder, What};
 
-pub async fn report(recorder: Recorder) {
-    while let Some(gauges) = measure() {
+pub async fn report(recorder: Recorder, cache: Cache) {
+    while let Some(gauges) = measure(&cache) {
         recorder.record(What::Gauges(gauges));
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
-fn measure() -> Option<Gauges> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let resident = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:"))?;
+fn measure(cache: &Cache) -> Option<Gauges> {
     let files = std::fs::read_dir("/proc/self/fd").ok()?.flatten();
     let targets = files.filter_map(|file| std::fs::read_link(file.path()).ok());
     Some(Gauges {
-        resident_kib: resident.split_whitespace().next()?.parse().ok()?,
+        near_hits: cache
+            .stats()
+            .templates
+            .values()
+            .map(|counts| counts.near_hits)
+            .sum(),
+        resident_kib: resident_kib()?,
         tasks: tokio::runtime::Handle::current()
             .metrics()
             .num_alive_tasks() as u64,

@@ -54,7 +54,6 @@ pub async fn run(assignment: Assignment) -> anyhow::Result<()> {
         recorder.clone(),
         random.u64(..),
     )?;
-    tokio::spawn(gauges::report(recorder.clone()));
 
     if plan.strategy.is_control() {
         let deletes_twice = plan.strategy == Strategy::DoubleDelete;
@@ -72,6 +71,7 @@ pub async fn run(assignment: Assignment) -> anyhow::Result<()> {
             _ => builder,
         }
         .build();
+        tokio::spawn(gauges::report(recorder.clone(), cache.clone()));
         serve(
             Annotated {
                 cache: cache.clone(),

@@ -12,7 +12,7 @@ use std::time::Duration;
 use row::{Requirement, Row};
 pub use verdict::{Progress, Verdict};
 
-use crate::history::{Event, Id, Outcome, Promise, Sighting, Time, What, between, nanos};
+use crate::history::{Actor, Event, Id, Outcome, Sighting, Time, What, between, nanos};
 use crate::plan::{Fault, Plan, Strategy};
 
 const TIMELINES_KEPT: usize = 3;
@@ -29,14 +29,15 @@ pub struct Judge {
     rows: HashMap<Id, Row>,
     fault_events: VecDeque<Event>,
     window: Option<Window>,
-    /// The row and version of the last timeline, since one stale entry is read many times.
+    /// The row and the missed write of the last timeline, since one stale entry is read many times.
     last_drawn: Option<(Id, Time)>,
     verdict: Verdict,
 }
 
 /// The time from a fault that admits stale reads until its repair.
-#[derive(Default)]
 struct Window {
+    /// Only this process's writes may be missed.
+    victim: Actor,
     healed: Option<Time>,
     last_stale_read: Time,
 }
@@ -87,7 +88,7 @@ impl Judge {
                         row.require(Requirement {
                             since: at,
                             version,
-                            promise: Promise::Fresh,
+                            writer: Some(actor),
                         });
                     }
                     row.writes_ended(|writer| writer == (actor, task));
@@ -127,9 +128,15 @@ impl Judge {
                     row.require_abandoned_commits(event.at + self.crash_allowance);
                 }
             }
-            (What::Injected(fault, _), window) => {
+            (&What::Injected(fault, victim), window) => {
                 self.verdict.faults += 1;
-                *window = fault.admits_window().then(Window::default);
+                *window = victim
+                    .filter(|_| fault.admits_window())
+                    .map(|victim| Window {
+                        victim,
+                        healed: None,
+                        last_stale_read: 0,
+                    });
             }
             (What::Healed, Some(window)) => window.healed = Some(event.at),
             (What::Recovered, Some(window)) => {
@@ -152,7 +159,7 @@ impl Judge {
         verdict.progress.reads += 1;
         verdict.slowest_read = verdict.slowest_read.max(between(read.began, event.at));
         let row = self.rows.entry(read.id).or_default();
-        let Some(required) = row.broken_by(read) else {
+        let Some(required) = row.broken_by(read).next() else {
             return;
         };
         if self.loads_may_lag && row.was_just_loaded(event.actor, read) {
@@ -164,11 +171,17 @@ impl Judge {
         verdict.longest_staleness = verdict
             .longest_staleness
             .max(between(required.since, read.began));
-        if let Some(window) = &mut self.window {
+        let victim = self.window.as_mut().map(|window| {
             window.last_stale_read = verdict.progress.last_stale_read;
+            window.victim
+        });
+        let is_admitted = |required: &Requirement| {
+            victim.is_some() && required.writer.is_none_or(|writer| Some(writer) == victim)
+        };
+        let Some(required) = row.broken_by(read).find(|required| !is_admitted(required)) else {
             return;
-        }
-        verdict.violations[required.promise as usize - 1] += 1;
+        };
+        verdict.violations[required.promise() as usize - 1] += 1;
         let is_new =
             self.last_drawn.replace((read.id, required.since)) != Some((read.id, required.since));
         if is_new && verdict.timelines.len() < TIMELINES_KEPT {

@@ -17,7 +17,14 @@ const HANDOVER: Duration = Duration::from_millis(250);
 pub struct Requirement {
     pub since: Time,
     pub version: Version,
-    pub promise: Promise,
+    /// Whose write returned, or `None` for a commit whose writer never did.
+    pub writer: Option<Actor>,
+}
+
+impl Requirement {
+    pub fn promise(self) -> Promise {
+        self.writer.map_or(Promise::CrashSafe, |_| Promise::Fresh)
+    }
 }
 
 #[derive(Default)]
@@ -68,7 +75,7 @@ impl Row {
             self.require(Requirement {
                 since,
                 version,
-                promise: Promise::CrashSafe,
+                writer: None,
             });
         }
     }
@@ -97,16 +104,16 @@ impl Row {
         }
     }
 
-    /// The earliest requirement that `read` falls short of.
-    pub fn broken_by(&self, read: Sighting) -> Option<Requirement> {
+    /// The requirements that `read` falls short of, earliest first.
+    pub fn broken_by(&self, read: Sighting) -> impl Iterator<Item = Requirement> {
         let version = read.version.unwrap_or(self.latest_deletion);
         let next = self
             .requirements
             .partition_point(|required| required.version <= version);
         self.requirements
-            .get(next)
+            .range(next..)
             .copied()
-            .filter(|required| required.since < read.began)
+            .take_while(move |required| required.since < read.began)
     }
 
     /// Whether `actor` had just loaded what it read.

@@ -1,5 +1,5 @@
 use super::*;
-use crate::history::{Actor, Streams, Version, View};
+use crate::history::{Streams, Version, View};
 
 const MILLISECOND: Time = 1_000_000;
 
@@ -94,7 +94,7 @@ fn a_commit_is_required_once_its_writer_is_dead_and_not_before() {
 fn only_a_fault_that_admits_a_window_excuses_stale_reads_and_only_until_it_is_repaired() {
     let history = |fault| {
         [
-            (1, 0, What::Injected(fault, "".into())),
+            (1, 0, What::Injected(fault, Some(1))),
             (2, 1, returned(2)),
             (3, 0, What::Healed),
             (8, 2, read(7, 1)),
@@ -109,6 +109,17 @@ fn only_a_fault_that_admits_a_window_excuses_stale_reads_and_only_until_it_is_re
         judge(&[], history(Fault::RedisFreeze)).violations,
         [2, 0, 0, 0]
     );
+}
+
+#[test]
+fn a_window_excuses_only_the_writes_of_the_instance_that_is_cut_off() {
+    let history = [
+        (1, 0, What::Injected(Fault::CutWriter, Some(1))),
+        (2, 1, returned(2)),
+        (3, 2, returned(3)),
+        (5, 2, read(4, 1)),
+    ];
+    assert_eq!(judge(&[], history).violations, [1, 0, 0, 0]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub fn draw<'a>(
         .rposition(|event| matches!(event.what, What::Injected(..)));
     let mut text = format!(
         "{}: row {} read as {}, {:.1?} after version {} became required\n",
-        title(required.promise),
+        title(required.promise()),
         read.id,
         seen(read),
         between(required.since, read.began),
@@ -88,7 +88,10 @@ fn describe(event: &Event, origin: Time) -> String {
         },
         What::Committed { version, .. } => format!("finds version {version} committed"),
         What::Killed(instance) => format!("has killed instance {instance}"),
-        What::Injected(fault, detail) => format!("injects {fault} {detail}"),
+        What::Injected(fault, Some(victim @ 1..)) => {
+            format!("injects {fault} on instance {victim}")
+        }
+        What::Injected(fault, _) => format!("injects {fault}"),
         What::Healed => "has ended the fault".into(),
         What::Recovered => "ends the time for repairs".into(),
         other => format!("{other:?}"),

@@ -76,6 +76,16 @@ impl fmt::Display for Verdict {
                 self.answered_by_replica
             )?;
         }
+        if let Some((
+            _,
+            Gauges {
+                near_hits: hits @ 1..,
+                ..
+            },
+        )) = self.gauges.last()
+        {
+            writeln!(f, "near hits of the first instance: {hits}")?;
+        }
         let mut times = self.convergence.clone();
         times.sort();
         if let Some(longest) = times.last() {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cachekit::{Cache, Tx, cache_config, cached, evicts, key, puts};
 use sqlx::Postgres;
 
-use super::database::{self, Change, Database, Item, shelf_of};
+use super::database::{self, Change, Database, Item, ids_on, in_order, shelf_of};
 use super::{Service, Write};
 use crate::history::{Id, Promise, Version, What};
 
@@ -33,7 +33,12 @@ impl Annotated {
 
     #[cached(key = "list:{shelf}", tags = ["shelf:{shelf}"])]
     async fn list(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
-        self.database.shelf(shelf).await
+        // Every other list is built from cached rows, unless those could be a replica's.
+        if shelf % 2 == 0 || self.database.has_replica {
+            return self.database.shelf(shelf).await;
+        }
+        let ids = ids_on(shelf);
+        Ok(in_order(&ids, self.find_many(&ids).await?))
     }
 
     #[cached(

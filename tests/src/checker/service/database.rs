@@ -25,6 +25,10 @@ pub fn ids_on(shelf: Id) -> Vec<Id> {
     (shelf * SHELF_SIZE..(shelf + 1) * SHELF_SIZE).collect()
 }
 
+pub fn in_order(ids: &[Id], mut items: HashMap<Id, Item>) -> Vec<Option<Item>> {
+    ids.iter().map(|id| items.remove(id)).collect()
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     pub id: Id,
@@ -101,6 +105,7 @@ pub struct Database {
     primary: PgPool,
     /// The primary again, unless the run has a replica.
     replica: PgPool,
+    pub has_replica: bool,
     pub recorder: Recorder,
     random: Mutex<fastrand::Rng>,
 }
@@ -126,6 +131,7 @@ impl Database {
         Ok(Self {
             transactions: pool(writing.clone()),
             autocommit: pool(writing),
+            has_replica: replica.is_some(),
             replica: replica
                 .map(str::parse)
                 .transpose()?
@@ -147,8 +153,7 @@ impl Database {
     /// A list has no version to guard it, so it is read from the primary.
     pub async fn shelf(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
         let ids = ids_on(shelf);
-        let mut items = self.load(&self.primary, &ids).await?;
-        Ok(ids.iter().map(|id| items.remove(id)).collect())
+        Ok(in_order(&ids, self.load(&self.primary, &ids).await?))
     }
 
     /// Fails one time in ten, with `RowNotFound`.

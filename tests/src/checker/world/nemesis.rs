@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::World;
-use crate::history::{Outcome, What, nanos, now};
+use crate::history::{Actor, COORDINATOR, Outcome, What, nanos, now};
 use crate::instance::workload::pick_row;
 use crate::judge::Progress;
 use crate::plan::Fault;
@@ -102,7 +102,7 @@ impl Nemesis {
             Fault::Bypass => self.write_behind_the_service().await?,
             Fault::ReplicaLag => {
                 let lag = Duration::from_millis(self.random.u64(100..1_000));
-                self.announce(fault, format!("of {lag:?}"));
+                self.announce(fault, None);
                 if let Some(replica) = &self.world.replica {
                     replica.set_lag(lag).await;
                     sleep(2 * REST).await;
@@ -134,7 +134,7 @@ impl Nemesis {
     }
 
     async fn write_behind_the_service(&mut self) -> anyhow::Result<()> {
-        self.announce(Fault::Bypass, "");
+        self.announce(Fault::Bypass, Some(COORDINATOR));
         for count in 0..40 {
             if count == 20 {
                 self.kill_a_follower();
@@ -170,16 +170,11 @@ impl Nemesis {
         sleep(Duration::from_millis(self.random.u64(millis))).await;
     }
 
-    pub(super) fn announce(&self, fault: Fault, detail: impl Into<Box<str>>) {
-        self.world
-            .recorder
-            .publish(What::Injected(fault, detail.into()));
+    pub(super) fn announce(&self, fault: Fault, victim: Option<Actor>) {
+        self.world.recorder.publish(What::Injected(fault, victim));
     }
 
     fn announce_on(&self, fault: Fault, slot: usize) {
-        self.announce(
-            fault,
-            format!("on instance {}", self.world.instances[slot].actor),
-        );
+        self.announce(fault, Some(self.world.instances[slot].actor));
     }
 }

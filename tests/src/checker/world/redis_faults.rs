@@ -16,7 +16,7 @@ const SLOTS_MOVED: usize = 20;
 
 impl Nemesis {
     pub(super) async fn inject_into_redis(&mut self, fault: Fault) {
-        self.announce(fault, "");
+        self.announce(fault, None);
         match &self.world.servers {
             Servers::Standalone(_) => self.upset_server(fault).await,
             Servers::Sentinel(group) => upset_sentinel(group, fault).await,
