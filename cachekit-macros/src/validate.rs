@@ -278,7 +278,9 @@ fn batch(options: &Options, function: &Function, keyed: &Mentions) -> Result<()>
         );
     };
     let ids_variables = variables(&each.pattern);
-    if ids_variables.is_empty() || !ids_variables.iter().all(|id| keyed.has_whole(id)) {
+    let drops_a_part = Mentions::of(&each.pattern).names().any(|name| name == "_")
+        || each.pattern.to_token_stream().to_string().contains("..");
+    if drops_a_part || !ids_variables.iter().all(|id| keyed.has_whole(id)) {
         return fail(
             &each.pattern,
             "each id needs an entry of its own: put all of it in the key, as in `key = \"product:{id}\"`",
@@ -318,6 +320,18 @@ fn evictor(options: &Options, function: &Function) -> Result<()> {
             "`#[evicts]` has nothing to evict: add `key = \"product:{id}\"`, `tags = […]` or `all`";
         return Err(Error::new(Span::call_site(), message));
     }
+    let method = &function.signature.ident;
+    if options.inherited.contains(&"version")
+        && matches!(options.version, Some(Expr::Closure(_)))
+        && function.output.as_ref().is_some_and(holds_nothing)
+    {
+        return fail(
+            method,
+            format!(
+                "`{method}` returns no row for the `version` of `#[cache_config]`: return the row, or say `version = None`"
+            ),
+        );
+    }
     let Some(each) = &options.each else {
         return Ok(());
     };
@@ -329,7 +343,6 @@ fn evictor(options: &Options, function: &Function) -> Result<()> {
         );
     }
     if let Some(version) = &options.version {
-        let method = &function.signature.ident;
         return fail(
             version,
             format!(
@@ -338,4 +351,15 @@ fn evictor(options: &Options, function: &Function) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Whether a type is written `()` or `Something<(), …>`.
+fn holds_nothing(ty: &Type) -> bool {
+    match ty {
+        Type::Tuple(tuple) => tuple.elems.is_empty(),
+        Type::Path(ty) => crate::parse::type_arguments(&ty.path)
+            .next()
+            .is_some_and(holds_nothing),
+        _ => false,
+    }
 }

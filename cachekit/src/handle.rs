@@ -30,7 +30,7 @@ use crate::Cache;
 #[diagnostic::on_unimplemented(
     message = "this argument is not wholly in the key, so calls that differ in it would share an entry",
     label = "add it to the key, or list it in `skip(…)`",
-    note = "if `{Self}` is a client or a pool of your own, implement `cachekit::Handle` for it"
+    note = "a client or a pool of your own can implement `cachekit::Handle` instead"
 )]
 pub trait Handle {}
 

@@ -1,4 +1,10 @@
 //! The attributes, as users write them, on the memory backend and SQLite.
 
+mod check;
+mod keys;
+mod lints;
+mod readers;
 mod shapes;
 mod support;
+mod transactions;
+mod writers;

@@ -11,11 +11,7 @@ tokio::task_local! {
 
 /// Runs `test` with a fresh default cache and a fresh count.
 pub async fn isolated(test: impl Future<Output = ()>) {
-    isolated_on(Cache::memory(), test).await;
-}
-
-pub async fn isolated_on(cache: Cache, test: impl Future<Output = ()>) {
-    cache.scope(RUNS.scope(Cell::new(0), test)).await;
+    Cache::memory().scope(RUNS.scope(Cell::new(0), test)).await;
 }
 
 /// Counts a run of a body and returns its number, from 1. A hit repeats an earlier number.
@@ -36,6 +32,15 @@ pub async fn is_cached(key: &str) -> bool {
 pub async fn state(key: &str) -> EntryState {
     let key = Key::parse(key).unwrap();
     Cache::installed().inspect(&key).await.unwrap().state
+}
+
+/// What the default cache evicts during `write`, sorted. A tag has `#` before it.
+pub async fn evicted_by(write: impl Future) -> Vec<String> {
+    let recording = Cache::installed().record();
+    write.await;
+    let mut evicted = recording.evictions();
+    evicted.sort();
+    evicted
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ impl Expansion<'_> {
     }
 
     /// The return type as a body can write it.
-    pub(super) fn output(&self) -> TokenStream {
+    fn output(&self) -> TokenStream {
         match &self.function.output {
             Some(output) => match without_opaques(output, quote!(_)) {
                 Some(inferred) => quote!(#inferred),
@@ -69,6 +69,13 @@ impl Expansion<'_> {
                 quote_spanned!(span=> #private::returns::<#outline>().alike().returning(#private::None::<#output>))
             }
         }
+    }
+
+    /// A statement that binds [`shape`](Self::shape) to `probe`, if its value can be cached.
+    pub(super) fn bind_cacheable(&self, probe: &TokenStream) -> TokenStream {
+        let (span, shape) = (self.output_span(), self.shape());
+        let private = self.private(span);
+        quote_spanned!(span=> let #shape = #private::cacheable(#probe.verdict());)
     }
 
     /// Hands the runtime the value's `==`, if it has one.

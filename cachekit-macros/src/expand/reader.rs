@@ -9,7 +9,7 @@ use syn::{FnArg, Ident, Pat};
 use super::arguments::{Check, scope};
 use super::{Expansion, at, call, local};
 use crate::mention::{Mentions, same};
-use crate::parse::Each;
+use crate::parse::{Each, variables};
 
 impl Expansion<'_> {
     pub(super) fn reader(&self) -> TokenStream {
@@ -23,7 +23,11 @@ impl Expansion<'_> {
         let each = self.options.each.as_ref();
         let (outside, prepare, load) = match each.zip(self.options.batch(self.role)) {
             Some((each, ids)) => self.batch(each, ids),
-            None => (TokenStream::new(), self.single(), self.body()),
+            None => (
+                self.bind_cacheable(&self.probe_output()),
+                self.single(),
+                self.body(),
+            ),
         };
         let span = self.output_span();
         let load = match &self.options.stale_if_error {
@@ -35,13 +39,9 @@ impl Expansion<'_> {
                 quote_spanned!(span=> .or_load_fail_safe(#shape.on_error(#period), #load))
             }
         };
-        let outside_shape = self.options.each.is_none().then(|| {
-            let (shape, probe) = (self.shape(), self.probe_output());
-            quote!(let #shape = #probe;)
-        });
+
         // The block ends every borrow of the arguments before the body takes them.
         quote! {
-            #outside_shape
             #outside
             let #entry = {
                 #classify
@@ -90,22 +90,26 @@ impl Expansion<'_> {
     /// Statements for before the entries, an expression for them, and the closure that loads.
     fn batch(&self, each: &Each, ids: &Ident) -> (TokenStream, TokenStream, TokenStream) {
         let (options, span) = (self.options, self.output_span());
-        let (private, shape, output) = (self.private(span), self.shape(), self.output());
+        let (private, shape, map) = (self.private(span), self.shape(), self.probe_output());
         let [list, missing, bypass] =
             ["list", "missing", "bypass"].map(|name| local(name, ids.span()));
-        let as_list = quote_spanned!(at(ids.span())=> #private::list(&#ids));
-        let outside = quote_spanned! {span=>
-            let #list = #as_list;
-            let #shape = #list.returning::<#output, _>();
+        let mut outside = {
+            let private = self.private(ids.span());
+            quote_spanned!(list.span()=> let #list = &#ids; let #list = #private::list(#list);)
         };
+        outside.extend(quote_spanned!(span=> let #shape = #map;));
+        outside.extend(
+            self.bind_cacheable(&quote_spanned!(span=> #private::rows(#list.id(), #shape))),
+        );
 
-        let (cache, id) = (self.cache(), &each.pattern);
+        let (cache, id, parts) = (self.cache(), &each.pattern, variables(&each.pattern));
         let keys = options.keys.iter().map(|key| self.key(key));
         let tags = options
             .tags
             .iter()
             .map(|tag| match (self.varies(tag), self.key(tag)) {
-                (true, tag) => call("tag_each", &quote!(|#id| #tag)),
+                // The key uses every part of the id, so none is reported as unused here.
+                (true, tag) => call("tag_each", &quote!(|#id| { #(let _ = #parts;)* #tag })),
                 (false, tag) => call("tag", &tag),
             });
         let schema = options.schema.as_ref().map(|schema| call("schema", schema));

@@ -75,7 +75,8 @@ impl Expansion<'_> {
         let classify = self.classify(|_| Some(Check::new("in_puts")));
         let (stored, others) = options.keys.split_at(1);
         let (key, evict) = (self.key(&stored[0]), self.eviction(others));
-        let (shape, probe, cache) = (self.shape(), self.probe_output(), self.cache());
+        let (shape, cache) = (self.shape(), self.cache());
+        let bind_shape = self.bind_cacheable(&self.probe_output());
         let schema = options.schema.as_ref().map(|schema| call("schema", schema));
         let unwanted = options.when.as_ref().map(|when| {
             let private = self.private(when.span());
@@ -83,7 +84,7 @@ impl Expansion<'_> {
         });
         let (settings, body) = (self.entry_settings(), self.body());
         quote_spanned! {span=>
-            let #shape = #probe;
+            #bind_shape
             let (#entry, #eviction) = {
                 #classify
                 #evict

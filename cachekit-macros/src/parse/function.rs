@@ -185,23 +185,12 @@ pub fn variables(pattern: &Pat) -> Vec<Ident> {
 
 /// The `T` of `impl Future<Output = T>`, `Pin<Box<dyn Future<Output = T>>>` or `BoxFuture<'_, T>`.
 fn future_output(future: &Type) -> Option<&Type> {
-    fn arguments(path: &syn::Path) -> impl Iterator<Item = &GenericArgument> {
-        let list = path.segments.last().and_then(|last| match &last.arguments {
-            PathArguments::AngleBracketed(list) => Some(&list.args),
-            _ => None,
-        });
-        list.into_iter().flatten()
-    }
-
     let bounds = match future {
         Type::ImplTrait(opaque) => &opaque.bounds,
         Type::TraitObject(object) => &object.bounds,
         Type::Group(group) => return future_output(&group.elem),
         Type::Path(ty) => {
-            let inner = arguments(&ty.path).find_map(|argument| match argument {
-                GenericArgument::Type(inner) => Some(inner),
-                _ => None,
-            })?;
+            let inner = type_arguments(&ty.path).next()?;
             let name = ty.path.segments.last()?.ident.to_string();
             return if name.ends_with("BoxFuture") {
                 Some(inner)
@@ -221,4 +210,20 @@ fn future_output(future: &Type) -> Option<&Type> {
             GenericArgument::AssocType(output) if output.ident == "Output" => Some(&output.ty),
             _ => None,
         })
+}
+
+fn arguments(path: &syn::Path) -> impl Iterator<Item = &GenericArgument> {
+    let list = path.segments.last().and_then(|last| match &last.arguments {
+        PathArguments::AngleBracketed(list) => Some(&list.args),
+        _ => None,
+    });
+    list.into_iter().flatten()
+}
+
+/// The types between the angle brackets at the end of a path.
+pub fn type_arguments(path: &syn::Path) -> impl Iterator<Item = &Type> {
+    arguments(path).filter_map(|argument| match argument {
+        GenericArgument::Type(ty) => Some(ty),
+        _ => None,
+    })
 }

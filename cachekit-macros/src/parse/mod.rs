@@ -7,7 +7,7 @@ mod setting;
 
 use std::fmt;
 
-pub use function::{Argument, Function, variables};
+pub use function::{Argument, Function, type_arguments, variables};
 pub use options::{KeySpec, Options, Period, Ttl};
 pub use setting::{Each, Settings};
 

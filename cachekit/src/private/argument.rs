@@ -8,11 +8,12 @@ use std::pin::Pin;
 use serde::Serialize;
 
 use super::class::{Data, Known, Suspect, Unordered, Work};
-use super::scope::{Optional, Queued};
-use crate::{Handle, Transactional};
+use super::scope::{Bare, Optional, Queued};
+use crate::{Handle, Transactional, UnitOfWork};
 
-// The three rungs for sqlx are filled in by `super::sqlx`.
+// The four rungs for sqlx are filled in by `super::sqlx`.
 ladder!(
+    IsBareWork,
     IsWork,
     PointsToWork,
     PointsTwiceToWork,
@@ -20,6 +21,7 @@ ladder!(
     MayPointToWork,
     IsHandle,
     IsConnection,
+    PointsToConnection,
     IsExecutor,
     IsAcquire,
     IsBuiltIn,
@@ -29,15 +31,28 @@ ladder!(
 
 /// Starts the probe.
 #[inline]
-pub fn argument<T>(_: &T) -> IsWork<T> {
-    IsWork(PhantomData)
+pub fn argument<T>(_: &T) -> IsBareWork<T> {
+    IsBareWork(PhantomData)
 }
 
 /// Starts the probe for a type that is named like some driver's transaction.
 #[inline]
-pub fn suspect<T>(_: &T) -> IsWork<T, true> {
-    IsWork(PhantomData)
+pub fn suspect<T>(_: &T) -> IsBareWork<T, true> {
+    IsBareWork(PhantomData)
 }
+
+macro_rules! bare_work {
+    ($($work:ty),*) => {$(
+        impl<'p, const NAMED: bool> IsBareWork<$work, NAMED> {
+            #[inline]
+            pub fn classify<'a>(&self, argument: &'a $work) -> Work<'a, Bare> {
+                Work::new(Some(argument))
+            }
+        }
+    )*};
+}
+
+bare_work!(UnitOfWork, &'p UnitOfWork, &'p mut UnitOfWork);
 
 impl<T: Transactional, const NAMED: bool> IsWork<T, NAMED> {
     #[inline]

@@ -1,9 +1,9 @@
 //! A batch's ids: taken from its argument, and handed back to its body in the same form.
 
+use std::collections::{BTreeMap, HashMap};
 use std::marker::PhantomData;
 
 use super::shape::Shape;
-use crate::ReturnedRows;
 
 #[diagnostic::on_unimplemented(
     message = "a batch takes its ids as a `Vec` or a slice, not `{Self}`",
@@ -11,8 +11,8 @@ use crate::ReturnedRows;
 )]
 pub trait Ids {
     type Id;
-    /// [`Owned`], [`Slice`] or [`Borrowed`].
-    type Form;
+    /// A [`List`]. If there is no such type, the compiler says so once and not at each use of it.
+    type List: Default;
 
     fn into_vec(self) -> Vec<Self::Id>;
 }
@@ -24,7 +24,7 @@ pub struct Borrowed;
 #[diagnostic::do_not_recommend]
 impl<Id> Ids for Vec<Id> {
     type Id = Id;
-    type Form = Owned;
+    type List = List<Id, Owned>;
 
     fn into_vec(self) -> Self {
         self
@@ -34,7 +34,7 @@ impl<Id> Ids for Vec<Id> {
 #[diagnostic::do_not_recommend]
 impl<Id: Clone> Ids for &[Id] {
     type Id = Id;
-    type Form = Slice;
+    type List = List<Id, Slice>;
 
     fn into_vec(self) -> Vec<Id> {
         self.to_vec()
@@ -44,7 +44,7 @@ impl<Id: Clone> Ids for &[Id] {
 #[diagnostic::do_not_recommend]
 impl<Id: Clone> Ids for &Vec<Id> {
     type Id = Id;
-    type Form = Borrowed;
+    type List = List<Id, Borrowed>;
 
     fn into_vec(self) -> Vec<Id> {
         self.clone()
@@ -54,13 +54,49 @@ impl<Id: Clone> Ids for &Vec<Id> {
 /// Remembers the form of a batch's argument.
 pub struct List<Id, Form>(PhantomData<fn() -> (Id, Form)>);
 
-pub fn list<L: Ids>(_: &L) -> List<L::Id, L::Form> {
-    List(PhantomData)
+pub fn list<L: Ids>(_: &L) -> L::List {
+    L::List::default()
+}
+
+impl<Id, Form> Default for List<Id, Form> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a batch returns a `HashMap` or `BTreeMap` from `{Id}` to its values, not `{Self}`",
+    note = "a `Result` of such a map works too"
+)]
+pub trait Map<Id> {
+    type Shape<R>;
+
+    fn shape<R>() -> Self::Shape<R>;
+}
+
+macro_rules! maps {
+    ($($map:ident<Id, V $(, $hasher:ident)?>),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<Id, V $(, $hasher)?> Map<Id> for $map<Id, V $(, $hasher)?> {
+            type Shape<R> = Shape<V, R>;
+
+            fn shape<R>() -> Shape<V, R> {
+                Shape::new()
+            }
+        }
+    )*};
+}
+
+maps!(HashMap<Id, V, S>, BTreeMap<Id, V>);
+
+/// From the shape around a map to the shape around one of its values.
+pub fn rows<Id, M: Map<Id>, R>(_: PhantomData<Id>, _: Shape<M, R>) -> M::Shape<R> {
+    M::shape()
 }
 
 impl<Id, Form> List<Id, Form> {
-    pub fn returning<R: ReturnedRows<Id, V>, V>(&self) -> Shape<V, R> {
-        Shape::new()
+    pub fn id(&self) -> PhantomData<Id> {
+        PhantomData
     }
 
     pub fn ids(&self, argument: impl Ids<Id = Id>) -> Vec<Id> {

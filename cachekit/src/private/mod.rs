@@ -24,6 +24,14 @@ macro_rules! ladder {
     };
 }
 
+/// Implements bounds that carry an error message, without the compiler listing these types in it.
+macro_rules! holds_for {
+    ($($bound:ident: $($state:ty),*;)*) => {$($(
+        #[diagnostic::do_not_recommend]
+        impl $bound for $state {}
+    )*)*};
+}
+
 mod argument;
 mod class;
 mod default_key;
@@ -41,9 +49,9 @@ pub use argument::{argument, suspect};
 pub use cachekit_macros::key;
 pub use default_key::{Path, default_key};
 pub use inventory::submit;
-pub use list::list;
+pub use list::{list, rows};
 pub use scope::{AUTOCOMMIT, UNSTATED};
-pub use shape::returns;
+pub use shape::{cacheable, returns};
 
 pub use crate::check::{Declaration, Role};
 pub use crate::key::KeyBuilder;

@@ -76,6 +76,8 @@ pub struct Unstated;
 pub struct Autocommit;
 /// There is one, with a queue.
 pub struct Queued;
+/// There is one, of which only the `UnitOfWork` is known: it has no outbox.
+pub struct Bare;
 /// There is one in some calls, with a queue.
 pub struct Optional;
 /// There may be one, but no single queue.
@@ -95,7 +97,7 @@ macro_rules! states {
 }
 
 // A transaction among the arguments outweighs `autocommit`, which a whole block may have said.
-states!(Unstated => W, Autocommit => W, Queued => Ambiguous, Optional => Ambiguous, Ambiguous => Ambiguous);
+states!(Unstated => W, Autocommit => W, Queued => Ambiguous, Bare => Ambiguous, Optional => Ambiguous, Ambiguous => Ambiguous);
 
 #[diagnostic::on_unimplemented(
     message = "this argument may be, or hold, a transaction that cachekit cannot follow",
@@ -116,7 +118,7 @@ macro_rules! accounted {
     )*};
 }
 
-accounted!(Autocommit, Queued, Optional, Ambiguous);
+accounted!(Autocommit, Queued, Bare, Optional, Ambiguous);
 
 #[diagnostic::on_unimplemented(
     message = "`#[puts]` cannot trust a value from inside its caller's transaction",
@@ -125,9 +127,6 @@ accounted!(Autocommit, Queued, Optional, Ambiguous);
     note = "if it is not, say `autocommit`"
 )]
 pub trait CommitsByItself {}
-
-#[diagnostic::do_not_recommend]
-impl CommitsByItself for Autocommit {}
 
 #[diagnostic::on_unimplemented(
     message = "this writer has no single transaction to queue its evictions on",
@@ -147,16 +146,10 @@ pub trait HasOutbox {}
 )]
 pub trait CommitsLater {}
 
-macro_rules! holds_for {
-    ($($bound:ident: $($state:ty),*;)*) => {$($(
-        #[diagnostic::do_not_recommend]
-        impl $bound for $state {}
-    )*)*};
-}
-
 // `Ambiguous` has its own error, which is enough.
 holds_for! {
-    Unambiguous: Unstated, Autocommit, Queued, Optional;
+    CommitsByItself: Autocommit;
+    Unambiguous: Unstated, Autocommit, Queued, Bare, Optional;
     HasOutbox: Queued, Ambiguous;
-    CommitsLater: Queued, Ambiguous;
+    CommitsLater: Queued, Bare, Ambiguous;
 }

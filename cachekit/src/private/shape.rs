@@ -133,22 +133,61 @@ impl<V: PartialEq, R> Shape<V, R> {
     }
 }
 
-/// The rung below [`Shape`], for values without `PartialEq`.
-pub struct Incomparable;
-
-impl Incomparable {
+impl<V: Value, R> Shape<V, R> {
     #[inline]
-    pub fn equality<Eq>(&self) -> Option<Eq> {
+    pub fn verdict(&self) -> PhantomData<Self> {
+        PhantomData
+    }
+}
+
+/// The rung below [`Shape`], for values that are not `PartialEq`, or no [`Value`] at all.
+pub struct Lacking<V>(PhantomData<fn() -> V>);
+
+impl<V> Lacking<V> {
+    #[inline]
+    pub fn equality(&self) -> Option<fn(&V, &V) -> bool> {
         None
+    }
+
+    pub fn verdict(&self) -> PhantomData<V> {
+        PhantomData
     }
 }
 
 impl<V, R> Deref for Shape<V, R> {
-    type Target = Incomparable;
+    type Target = Lacking<V>;
 
     #[inline]
-    fn deref(&self) -> &Incomparable {
-        &Incomparable
+    fn deref(&self) -> &Lacking<V> {
+        &Lacking(PhantomData)
+    }
+}
+
+/// Turns a verdict back into its shape. For a type that is no [`Value`] there is no such shape, so
+/// the compiler reports that once, and not at each call that would need it.
+#[inline]
+pub fn cacheable<Verdict: Cacheable>(_: PhantomData<Verdict>) -> Verdict::Shape {
+    Verdict::shape()
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    label = "a cached value is `Serialize + DeserializeOwned + Clone + Send + Sync + 'static`",
+    note = "add `#[derive(Clone, serde::Serialize, serde::Deserialize)]`, and return owned data"
+)]
+pub trait Cacheable {
+    type Shape;
+
+    fn shape() -> Self::Shape;
+}
+
+#[diagnostic::do_not_recommend]
+impl<V, R> Cacheable for Shape<V, R> {
+    type Shape = Self;
+
+    #[inline]
+    fn shape() -> Self {
+        Self::new()
     }
 }
 

@@ -6,9 +6,9 @@ use std::ops::Deref;
 use sqlx::pool::PoolConnection;
 use sqlx::{Acquire, Database, Executor, Pool, Transaction};
 
-use super::argument::{IsAcquire, IsConnection, IsExecutor};
+use super::argument::{IsAcquire, IsConnection, IsExecutor, PointsToConnection};
 use super::class::Known;
-use super::scope::{Ambiguous, Autocommit, CommitsByItself, Optional, Queued, Scope};
+use super::scope::{Ambiguous, Autocommit, Bare, CommitsByItself, Optional, Queued, Scope};
 use crate::Handle;
 
 #[diagnostic::do_not_recommend]
@@ -51,14 +51,9 @@ impl Deref for Connection {
 )]
 pub trait SeesCommit {}
 
-#[diagnostic::do_not_recommend]
-impl SeesCommit for Autocommit {}
-#[diagnostic::do_not_recommend]
-impl SeesCommit for Queued {}
-#[diagnostic::do_not_recommend]
-impl SeesCommit for Optional {}
-#[diagnostic::do_not_recommend]
-impl SeesCommit for Ambiguous {}
+holds_for! {
+    SeesCommit: Autocommit, Queued, Bare, Optional, Ambiguous;
+}
 
 /// A connection of a named type, or a way to one.
 pub trait Connected {
@@ -98,6 +93,13 @@ impl<T: Connected, const NAMED: bool> IsConnection<T, NAMED> {
     #[inline]
     pub fn classify(&self, argument: &T) -> Connection {
         Connection(argument.in_transaction())
+    }
+}
+
+impl<T: Deref<Target: sqlx::Connection + Sized>, const NAMED: bool> PointsToConnection<T, NAMED> {
+    #[inline]
+    pub fn classify(&self, argument: &T) -> Connection {
+        Connection(is_open(&**argument))
     }
 }
 

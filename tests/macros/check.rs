@@ -1,0 +1,88 @@
+//! The key check, on one sound module and one with mistakes.
+
+#![expect(dead_code, reason = "the check reads attributes, and calls nothing")]
+
+use cachekit::{KeyCheck, KeyProblem};
+
+macro_rules! functions {
+    ($(#[$attribute:meta] $name:ident($($arguments:tt)*) $(-> $output:ty)?;)*) => {$(
+        #[$attribute]
+        async fn $name($($arguments)*) $(-> $output)? {
+            Default::default()
+        }
+    )*};
+}
+
+mod sound {
+    use cachekit::{cached, evicts, key, puts};
+
+    functions! {
+        #[cached(key = "product:{id}", tags = ["category:{id}"])] find(id: i64);
+        #[cached(for n in _ids, key = "product:{n}")] many(_ids: &[i64]) -> std::collections::HashMap<i64, ()>;
+        #[cached(key = "product:{id}:name")] name(id: i64);
+        #[cached(key = "user:{id}")] user(id: u32);
+        #[cached(key = "user:me")] me();
+        #[cached(key = "user:x{name}")] by_name(name: &str);
+        #[cached(key = key!("page:{n}"))] page(n: u8);
+        #[evicts(key = "product:{other}", tags = ["category:7"])] update(other: &str);
+        #[puts(key = "page:1")] first_page();
+    }
+}
+
+mod mistaken {
+    use cachekit::{cached, evicts};
+
+    functions! {
+        #[cached(key = "user:{name}")] by_name(name: &str);
+        #[cached(key = "user:me")] me();
+        #[cached(key = "order:{id}")] order(id: i64);
+        #[cached(key = "order:{number}")] total(number: i64);
+        #[evicts(key = "users:{name}", key = "order:{name}", tags = ["user:{name}"])] rename(name: &str);
+    }
+}
+
+fn within(module: &str) -> KeyCheck {
+    KeyCheck::new().within(&format!("{}::{module}", module_path!()))
+}
+
+fn summary(check: &KeyCheck) -> Vec<String> {
+    let summarise = |problem| match problem {
+        KeyProblem::UnreadKey(key) => format!("key {}", key.template),
+        KeyProblem::UnreadTag(tag) => format!("tag {}", tag.template),
+        KeyProblem::Collision(one, other) => format!("{} and {}", one.template, other.template),
+        other => panic!("{other}"),
+    };
+    check.problems().into_iter().map(summarise).collect()
+}
+
+#[test]
+fn shared_batches_and_integer_ids_beside_words_are_no_problem() {
+    within("sound").assert_ok();
+}
+
+#[test]
+fn typos_and_collisions_are_listed() {
+    assert_eq!(
+        summary(&within("mistaken")),
+        [
+            "key users:{name}",
+            "tag user:{name}",
+            "user:{name} and user:me",
+            "order:{id} and order:{number}"
+        ]
+    );
+}
+
+#[test]
+fn an_ignored_template_is_not_reported() {
+    let check = within("mistaken")
+        .ignore("user:{name}")
+        .ignore("order:{id}");
+    assert_eq!(summary(&check), ["key users:{name}"]);
+}
+
+#[test]
+#[should_panic(expected = "`macros::check::mistaken::rename` (tests/macros/check.rs:")]
+fn a_failure_names_the_function_and_its_place() {
+    within("mistaken").assert_ok();
+}
