@@ -5,6 +5,8 @@
 
 mod counters;
 mod event;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod recording;
 mod stats;
 
@@ -51,6 +53,8 @@ pub(crate) struct Observer {
     evictions_failed: AtomicU64,
     lags: Mutex<[Option<Duration>; 2]>,
     recorders: Recorders,
+    #[cfg(feature = "metrics")]
+    published: metrics::Published,
 }
 
 /// The entry or tag that an event is about.
@@ -71,6 +75,8 @@ impl Observer {
             evictions_failed: AtomicU64::new(0),
             lags: Mutex::default(),
             recorders: Recorders::default(),
+            #[cfg(feature = "metrics")]
+            published: metrics::Published::default(),
         }
     }
 
