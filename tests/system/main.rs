@@ -2,6 +2,8 @@
 
 mod checker;
 mod containers;
+mod examples;
 mod harness;
 mod installation;
+mod metrics;
 mod stampede;

@@ -10,7 +10,7 @@ use cachekit_tests::{Redis, skip};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-fn checkout() -> &'static Path {
+pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
