@@ -72,9 +72,12 @@ impl Checkpoints {
 
     /// A failure leaves an older checkpoint or none, and either is safe.
     pub async fn store(&mut self, checkpoint: Checkpoint) {
-        let text = checkpoint.to_string();
-        let entry = self.cache.entry::<String>(self.key.clone());
-        let _ = (entry.ttl(LIFE).put_if_newer(&text, SystemTime::now())).await;
+        // Around an outage the cache would evict the older checkpoint instead of replacing it.
+        if self.cache.stats().trusted {
+            let entry = self.cache.entry::<String>(self.key.clone()).ttl(LIFE);
+            let text = checkpoint.to_string();
+            let _ = entry.put_if_newer(&text, SystemTime::now()).await;
+        }
         self.own = Some(checkpoint);
     }
 

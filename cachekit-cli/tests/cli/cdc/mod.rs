@@ -153,6 +153,33 @@ impl Shop {
         eventually_some("a checkpoint", || self.cache.get(key.clone())).await
     }
 
+    /// Commits after `stall`, which must leave a session in `waiting` until `release`. Checks that
+    /// the change is evicted then, and no sooner.
+    async fn evicts_only_once_visible(&self, stall: &str, waiting: &str, release: &str) {
+        let follower = self.follow().await;
+        self.fill(&[product(1)]).await;
+        let database = self.database.clone();
+        let commit = format!("{stall}; UPDATE products SET price = 0 WHERE id = 1");
+        let writer = tokio::spawn(async move { database.run(&commit).await });
+        eventually("the commit waits", || async {
+            self.database.count(waiting).await == 1
+        })
+        .await;
+        eventually("the follower has the change", || async {
+            follower.lag() > Duration::from_millis(500) || !self.holds(&product(1)).await
+        })
+        .await;
+        assert_eq!(self.database.count("products WHERE price = 0").await, 0);
+        assert!(
+            self.holds(&product(1)).await,
+            "a reader could have put the old row back"
+        );
+
+        self.write(release).await;
+        writer.await.unwrap();
+        self.loses(&[product(1)]).await;
+    }
+
     /// Changes the schema, and waits until the follower has cleared and taken the new one in.
     async fn migrate(&self, sql: &str) {
         let fingerprint = || async { self.checkpoint().await.split(' ').nth(1).map(str::to_owned) };
@@ -187,13 +214,8 @@ impl Follower {
         }
     }
 
-    /// Waits until it has read a change to `key`, and has either sat on it or evicted it.
-    async fn is_held_up_or_evicts(&self, shop: &Shop, key: &Key) {
-        let is_held_up = || self.cache.stats().cdc_lag > Some(Duration::from_millis(500));
-        eventually("it has the change", || async {
-            is_held_up() || !shop.holds(key).await
-        })
-        .await;
+    fn lag(&self) -> Duration {
+        self.cache.stats().cdc_lag.unwrap_or_default()
     }
 
     async fn stop(self) {

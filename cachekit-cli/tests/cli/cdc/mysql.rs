@@ -13,29 +13,12 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
     ])
     .await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let follower = shop.follow().await;
-    shop.fill(&[product(1)]).await;
-    shop.write("SET GLOBAL rpl_semi_sync_master_enabled = ON")
-        .await;
-
-    let database = shop.database.clone();
-    let writer = tokio::spawn(async move { database.run("UPDATE products SET price = 0").await });
-    let waiting = "information_schema.PROCESSLIST WHERE STATE LIKE '%semi-sync ACK%'";
-    eventually("the commit waits", || async {
-        shop.database.count(waiting).await == 1
-    })
+    shop.evicts_only_once_visible(
+        "SET GLOBAL rpl_semi_sync_master_enabled = ON",
+        "information_schema.PROCESSLIST WHERE STATE LIKE '%semi-sync ACK%'",
+        "SET GLOBAL rpl_semi_sync_master_enabled = OFF",
+    )
     .await;
-    follower.is_held_up_or_evicts(&shop, &product(1)).await;
-    assert_eq!(shop.database.count("products WHERE price = 0").await, 0);
-    assert!(
-        shop.holds(&product(1)).await,
-        "a reader could have put the old row back"
-    );
-
-    shop.write("SET GLOBAL rpl_semi_sync_master_enabled = OFF")
-        .await;
-    writer.await.unwrap();
-    shop.loses(&[product(1)]).await;
 }
 
 #[tokio::test]

@@ -19,28 +19,10 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
     ])
     .await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let follower = shop.follow().await;
-    shop.fill(&[1, 2].map(product)).await;
-
-    let database = shop.database.clone();
-    let commit = "SET synchronous_commit = on; UPDATE products SET price = 0 WHERE id = 1";
-    let writer = tokio::spawn(async move { database.run(commit).await });
     let waiting = "pg_stat_activity WHERE wait_event = 'SyncRep'";
-    eventually("the commit waits", || async {
-        shop.database.count(waiting).await == 1
-    })
-    .await;
-    follower.is_held_up_or_evicts(&shop, &product(1)).await;
-    assert_eq!(shop.database.count("products WHERE price = 0").await, 0);
-    assert!(
-        shop.holds(&product(1)).await,
-        "a reader could have put the old row back"
-    );
-
-    shop.write(&format!("SELECT pg_cancel_backend(pid) FROM {waiting}"))
+    let release = format!("SELECT pg_cancel_backend(pid) FROM {waiting}");
+    shop.evicts_only_once_visible("SET synchronous_commit = on", waiting, &release)
         .await;
-    writer.await.unwrap();
-    shop.loses(&[product(1)]).await;
 }
 
 #[tokio::test]

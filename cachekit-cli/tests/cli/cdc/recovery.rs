@@ -7,7 +7,7 @@ use cachekit_cdc::Status;
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{MySql, Postgres, Proxy, Redis, eventually};
 
-use super::{PRODUCTS, Shop, product};
+use super::{Follower, PRODUCTS, Shop, product};
 use crate::support::{Daemon, Database, Service};
 
 on_both!(
@@ -15,6 +15,7 @@ on_both!(
     a_change_to_the_config_or_the_schema_while_stopped_clears,
     a_standby_takes_over_from_a_killed_copy,
     the_position_waits_for_redis,
+    a_copy_that_dies_while_redis_is_away_loses_nothing,
 );
 
 async fn a_first_start_clears_and_a_restart_only_catches_up(database: Database) {
@@ -64,52 +65,61 @@ async fn a_standby_takes_over_from_a_killed_copy(database: Database) {
     standby.logs("Following").await;
 }
 
-async fn the_position_waits_for_redis(database: Database) {
-    let shop = Shop::with_products(database).await;
+/// A follower that has been failing to evict the first product for longer than one tick.
+async fn cut_off_from_redis(shop: &Shop) -> (Follower, Proxy) {
     let link = Proxy::to(shop.redis.port());
     let backend = RedisBackend::open(link.reroute(&shop.redis.url())).unwrap();
     let cache = Cache::builder(backend).namespace(shop.cache.namespace());
     let follower = shop.follow_with(cache.build()).await;
     shop.fill(&[product(1)]).await;
-
     link.refuse();
     shop.reprice(1).await;
-    let lag = || follower.cache.stats().cdc_lag.unwrap_or_default();
-    eventually("the lag outlasts two ticks", || async {
-        lag() > Duration::from_millis(2100)
-    })
-    .await;
+    let is_behind = || async { follower.lag() > Duration::from_millis(1500) };
+    eventually("the lag grows", is_behind).await;
     assert!(shop.holds(&product(1)).await);
-    follower.task.abort();
+    (follower, link)
+}
 
-    let _successor = shop.follow().await;
+async fn the_position_waits_for_redis(database: Database) {
+    let shop = Shop::with_products(database).await;
+    let (follower, link) = cut_off_from_redis(&shop).await;
+    link.heal();
     shop.loses(&[product(1)]).await;
+    follower.stop().await;
+}
+
+async fn a_copy_that_dies_while_redis_is_away_loses_nothing(database: Database) {
+    let shop = Shop::with_products(database).await;
+    let (follower, _link) = cut_off_from_redis(&shop).await;
+    follower.task.abort();
+    let _successor = shop.follow().await;
+    eventually("it is evicted", || async { !shop.holds(&product(1)).await }).await;
+}
+
+/// `restart` kills a server that is running.
+async fn rides_out(shop: &Shop, stop: impl Future, restart: impl AsyncFn()) -> Follower {
+    let mut follower = shop.follow().await;
+    stop.await;
+    follower.becomes(Status::Reconnecting).await;
+    for id in [1, 2] {
+        restart().await;
+        shop.evicts_precisely(id).await;
+    }
+    follower
 }
 
 #[tokio::test]
 async fn it_rides_out_a_shutdown_and_a_crash_of_postgres() {
     let server = Postgres::start().await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let mut follower = shop.follow().await;
-    server.stop().await;
-    follower.becomes(Status::Reconnecting).await;
-    server.restart().await;
-    shop.evicts_precisely(1).await;
-    server.restart().await;
-    shop.evicts_precisely(2).await;
+    rides_out(&shop, server.stop(), || server.restart()).await;
 }
 
 #[tokio::test]
 async fn it_rides_out_a_shutdown_and_a_crash_of_mariadb() {
     let server = MySql::start().await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let mut follower = shop.follow().await;
-    server.stop().await;
-    follower.becomes(Status::Reconnecting).await;
-    server.restart().await;
-    shop.evicts_precisely(1).await;
-    server.restart().await;
-    shop.evicts_precisely(2).await;
+    let follower = rides_out(&shop, server.stop(), || server.restart()).await;
 
     // The position has followed the binlog into its third file.
     follower.stop().await;
