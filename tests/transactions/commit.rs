@@ -149,7 +149,7 @@ async fn a_commit_succeeds_while_redis_is_down() {
     let shop = Shop::<Postgres>::open().await;
     let nobody = cachekit_tests::host::Port::reserve();
     let backend =
-        cachekit_redis::RedisBackend::open(&format!("redis://127.0.0.1:{}", nobody.number()));
+        cachekit_redis::RedisBackend::open(format!("redis://127.0.0.1:{}", nobody.number()));
     let cut_off = cachekit::Cache::builder(backend.unwrap()).build();
     let mut tx = shop.begin().await;
     set_price(&cut_off, Eviction::from(product(1)), &mut tx, 1, NEW).await;

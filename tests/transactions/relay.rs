@@ -154,7 +154,7 @@ async fn rows_may_commit_in_any_order_on_mysql() {
 async fn rows_wait_while_redis_is_away_and_the_lag_says_so() {
     let shop = Shop::<Sqlite>::open().await.with_outbox().await;
     let link = Proxy::to(shared_redis().await.port());
-    let backend = RedisBackend::open(&link.reroute(&shop.redis_url)).unwrap();
+    let backend = RedisBackend::open(link.reroute(&shop.redis_url)).unwrap();
     let cache = Cache::builder(backend).namespace(&shop.namespace).build();
     link.refuse();
     shop.commit_unheard(product(1).into(), 1, NEW).await;
