@@ -223,3 +223,49 @@ async fn a_relay_stops_while_redis_hangs_and_ends_when_its_pool_is_closed() {
         OutboxError::Database(sqlx::Error::PoolClosed)
     ));
 }
+
+#[tokio::test]
+async fn a_batch_reads_only_its_own_rows_however_stale_the_statistics_of_postgres() {
+    let shop = Shop::<Postgres>::open().await.with_outbox().await;
+    shop.run("ALTER TABLE cache_invalidation SET (autovacuum_enabled = false)")
+        .await;
+    let statistic = async |expression: &str| {
+        let table = "pg_stat_user_tables WHERE relname = 'cache_invalidation'";
+        shop.number(&format!("SELECT {expression} FROM {table}"))
+            .await
+    };
+    // First never analysed, then last analysed when it was empty.
+    for round in 0..2_i64 {
+        let pool = shop.lone_connection().await;
+        let mut connection = pool.acquire().await.unwrap();
+        let backlog = "INSERT INTO cache_invalidation (namespace, evictions) \
+            SELECT 'another', 'all' FROM generate_series(1, 30000)";
+        let read_before = statistic("seq_tup_read + idx_tup_fetch").await;
+        Postgres::run(&mut connection, backlog).await.unwrap();
+        Postgres::run(&mut connection, &insert(&shop, 0..900))
+            .await
+            .unwrap();
+        drop(connection);
+        Relay::new(shop.reader.clone(), pool.clone())
+            .drain()
+            .await
+            .unwrap();
+
+        // A connection reports its statistics as it closes.
+        pool.close().await;
+        let reported = async |rows: i64| statistic("n_tup_del").await == round * 30_900 + rows;
+        eventually("the relay's statistics", || reported(900)).await;
+        let read = statistic("seq_tup_read + idx_tup_fetch").await - read_before;
+        assert!(read < 3000, "{read} rows were read in round {round}");
+
+        let cleaner = shop.lone_connection().await;
+        for sql in [
+            "DELETE FROM cache_invalidation",
+            "VACUUM ANALYZE cache_invalidation",
+        ] {
+            sqlx::raw_sql(sql).execute(&cleaner).await.unwrap();
+        }
+        cleaner.close().await;
+        eventually("the cleaner's statistics", || reported(30_900)).await;
+    }
+}

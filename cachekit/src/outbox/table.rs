@@ -65,13 +65,17 @@ pub(super) fn finish<DB: Store>(rows: &[DueRow]) -> Vec<String> {
     put_off.into_iter().chain(delete).collect()
 }
 
-/// A database that restarts or fails over may give an id out again, but only to a later row.
+/// The condition that finds these rows again.
+///
+/// A database that restarts or fails over may give an id out again, but only to a later row: hence
+/// the time. The range and the `+ 0` keep Postgres on the primary key when its statistics are stale.
 fn matching(rows: &[DueRow], evicts_again: bool) -> Option<String> {
+    let read_at = rows.first()?.now_ms;
     let rows = rows.iter().filter(|row| row.evicts_again == evicts_again);
-    let read_at = rows.clone().next()?.now_ms;
-    let ids: Vec<_> = rows.map(|row| row.id.to_string()).collect();
+    let ids = rows.map(|row| row.id);
+    let (first, last) = (ids.clone().min()?, ids.clone().max()?);
+    let ids = ids.map(|id| id.to_string()).collect::<Vec<_>>().join(",");
     Some(format!(
-        "id IN ({}) AND due_at_ms <= {read_at}",
-        ids.join(",")
+        "id IN ({ids}) AND id BETWEEN {first} AND {last} AND due_at_ms + 0 <= {read_at}"
     ))
 }
