@@ -7,6 +7,7 @@ mod compile;
 mod contest;
 mod features;
 mod near;
+mod relay;
 mod remote;
 mod subjects;
 mod values;
@@ -47,6 +48,8 @@ enum Suite {
     Features,
     /// Change data capture under pgbench, and under an UPDATE of a million rows.
     Cdc,
+    /// The outbox relay on each database.
+    Relay,
     /// The time to compile 200 annotated functions.
     Compile,
 }
@@ -73,6 +76,7 @@ async fn main() -> anyhow::Result<()> {
             Suite::Near => near::run(&options).await?,
             Suite::Features => features::run(&options).await?,
             Suite::Cdc => cdc::run(&options).await?,
+            Suite::Relay => relay::run(&options).await?,
             Suite::Compile => compile::run(&options)?,
         }
     }
