@@ -92,8 +92,8 @@ async fn several_relays_evict_every_commit_and_leave_the_table_empty(shop: Shop<
 
 async fn a_backlog_of_several_batches_is_drained_in_one_pass(shop: Shop<impl Db>) {
     let shop = shop.with_outbox().await;
-    shop.run(&insert(&shop, (2..2502).rev())).await;
-    assert_eq!(shop.relay().drain().await.unwrap(), 2500);
+    shop.run(&insert(&shop, (2..4502).rev())).await;
+    assert_eq!(shop.relay().drain().await.unwrap(), 4500);
     assert_eq!(shop.cached().await, [Some(OLD), None, None]);
     assert_eq!(shop.outbox_rows().await, 0);
 }

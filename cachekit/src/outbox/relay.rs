@@ -4,7 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, Either, select};
+use futures_util::future::{BoxFuture, Either, join, select};
 use sqlx::Pool;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -119,15 +119,25 @@ impl<DB: Driver> Relay<DB> {
             let rows = self.read_due().await?;
             *sighting = Sighting::of(&rows);
             self.cache.report_lag(Follower::Outbox, sighting.lag);
-            if !rows.is_empty() {
-                self.cache.try_evict(self.evictions_of(&rows)).await?;
-                self.finish(&rows).await?;
-                relayed += rows.len() as u64;
-            }
-            if rows.len() < table::BATCH_ROWS {
+            self.relay(&rows).await?;
+            relayed += rows.len() as u64;
+            if rows.len() < table::READ_ROWS {
                 return Ok(relayed);
             }
         }
+    }
+
+    /// The database finishes one batch while the cache evicts the next.
+    async fn relay(&self, rows: &[DueRow]) -> Result<(), OutboxError> {
+        let mut confirmed: &[DueRow] = &[];
+        for batch in rows.chunks(table::BATCH_ROWS) {
+            let evict = self.cache.try_evict(self.evictions_of(batch));
+            let (finished, evicted) = join(self.finish(confirmed), evict).await;
+            finished?;
+            evicted?;
+            confirmed = batch;
+        }
+        self.finish(confirmed).await
     }
 
     /// A row that cannot be read could have named any key, so it clears the namespace.

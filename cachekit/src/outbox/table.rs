@@ -8,8 +8,9 @@ use super::Store;
 use super::store::DueRow;
 use crate::builder::LONGEST;
 
-/// MariaDB turns a list of 1,000 ids into a join.
+/// How many rows are evicted and finished together. MariaDB turns a list of 1,000 ids into a join.
 pub(super) const BATCH_ROWS: usize = 999;
+pub(super) const READ_ROWS: usize = 4 * BATCH_ROWS;
 
 pub(super) fn schema<DB: Store>() -> String {
     format!(
@@ -37,14 +38,14 @@ pub(super) async fn probe<DB: Store>(connection: &mut DB::Connection) -> sqlx::R
     DB::execute(connection, sql.to_owned()).await
 }
 
-/// Selects a batch of one namespace's due rows, oldest first.
+/// Selects some of one namespace's due rows, oldest first.
 pub(super) fn select_due<DB: Store>() -> String {
     format!(
         "SELECT id, due_at_ms, {now}, again_after_ms, evictions FROM cache_invalidation \
          WHERE namespace = {namespace} AND due_at_ms <= {now} ORDER BY due_at_ms LIMIT {limit}",
         now = DB::NOW_MS,
         namespace = DB::PLACEHOLDER,
-        limit = DB::limit(BATCH_ROWS),
+        limit = DB::limit(READ_ROWS),
     )
 }
 
