@@ -23,7 +23,7 @@ impl Mishap for Deadlock {
     async fn strike(shop: &Shop<MySql>, tx: &mut Tx<MySql>) {
         // InnoDB sacrifices the transaction that has changed less.
         let mut rival = shop.pool.begin().await.unwrap();
-        let heavier = "INSERT INTO products SELECT seq, 0 FROM seq_10_to_60; \
+        let heavier = "INSERT INTO products VALUES (4, 0), (5, 0), (6, 0), (7, 0), (8, 0), (9, 0); \
             UPDATE products SET cents = 0 WHERE id = 3";
         MySql::run(&mut rival, heavier).await.unwrap();
         let (ours, theirs) = tokio::join!(
