@@ -55,7 +55,9 @@ impl KeyTemplate {
             .slots
             .iter()
             .map(|(before, place)| quote_spanned!(literal.span()=> .slot(#before, &#place)));
-        quote!(#private::KeyBuilder::new(#literal) #(#slots)* .finish(#tail))
+        // As the macro's own token, or clippy takes it for a forgotten `format!`.
+        let label = LitStr::new(&literal.value(), Span::mixed_site());
+        quote!(#private::KeyBuilder::new(#label) #(#slots)* .finish(#tail))
     }
 }
 

@@ -15,25 +15,25 @@ use proc_macro::TokenStream;
 use parse::{Function, Options, Role};
 
 // Documented on the re-exports, whose docs rustdoc puts before these lines.
-#[doc = ""]
+/// The full reference is `docs/attributes.md` in cachekit's repository.
 #[proc_macro_attribute]
 pub fn cached(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Role::Cached, options, item)
 }
 
-#[doc = ""]
+/// The full reference is `docs/attributes.md` in cachekit's repository.
 #[proc_macro_attribute]
 pub fn evicts(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Role::Evicts, options, item)
 }
 
-#[doc = ""]
+/// The full reference is `docs/attributes.md` in cachekit's repository.
 #[proc_macro_attribute]
 pub fn puts(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Role::Puts, options, item)
 }
 
-#[doc = ""]
+/// The full reference is `docs/attributes.md` in cachekit's repository.
 #[proc_macro_attribute]
 pub fn cache_config(options: TokenStream, item: TokenStream) -> TokenStream {
     config::expand(options.into(), item.into()).into()

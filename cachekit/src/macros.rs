@@ -62,6 +62,8 @@
 /// assert_eq!(squares(&[3, 4]).await[&3], 9); // the body sees only [4]
 /// # }
 /// ```
+///
+#[doc(inline)]
 pub use cachekit_macros::cached;
 
 /// Evicts entries when the function's write commits.
@@ -105,6 +107,8 @@ pub use cachekit_macros::cached;
 /// | `double_delete = "500ms"` | Evicts again after the delay, for lagging replicas. |
 /// | `durable` | Also writes the evictions to the outbox. Needs a `Tx`. |
 /// | `cache`, `tx`, `autocommit`, `crate` | As on `#[cached]`. |
+///
+#[doc(inline)]
 pub use cachekit_macros::evicts;
 
 /// Stores the result of a write that commits by itself, so that the next read is a hit.
@@ -134,6 +138,8 @@ pub use cachekit_macros::evicts;
 /// as on [`#[cached]`](macro@cached). It evicts its other keys and its `tags`, with
 /// `double_delete` as on [`#[evicts]`](macro@evicts). The stored entry carries no tags. A value
 /// that `when` or `unless` keeps out still evicts the old one.
+///
+#[doc(inline)]
 pub use cachekit_macros::puts;
 
 /// Gives the attributes in an `impl` block their defaults, so that reader and writer cannot
@@ -158,6 +164,8 @@ pub use cachekit_macros::puts;
 ///
 /// Each attribute inherits the options that it takes and does not give itself. `option = None`
 /// takes one back. Only one single-key reader and one batch may inherit the `key`.
+///
+#[doc(inline)]
 pub use cachekit_macros::cache_config;
 
 /// Makes a [`Key`](crate::Key) from a template.

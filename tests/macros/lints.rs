@@ -52,7 +52,7 @@ impl Strict {
     }
 
     #[evicts(key = |number| key!("strict:{number}"), when = id > 0, double_delete = "1s")]
-    async fn queued(&self, work: &mut UnitOfWork, id: u8) -> u32 {
+    async fn queued(&self, work: &UnitOfWork, id: u8) -> u32 {
         run()
     }
 
@@ -80,7 +80,7 @@ async fn strict_code_is_cached_like_any_other() {
         ::std::assert_eq!(strict.put(1).await, 2);
         strict.each(&[1]).await;
         ::std::assert_eq!(strict.many(::std::vec![1]).await.len(), 1);
-        ::std::assert_eq!(strict.queued(&mut UnitOfWork::new(), 1).await, 4);
+        ::std::assert_eq!(strict.queued(&UnitOfWork::new(), 1).await, 4);
         ::std::assert_eq!(keyless(1, "a").await, keyless(1, "a").await);
     })
     .await;

@@ -1,6 +1,7 @@
 //! The attributes, as users write them, on the memory backend and SQLite.
 
 mod check;
+mod frameworks;
 mod keys;
 mod lints;
 mod readers;

@@ -16,6 +16,8 @@
 //! # }
 //! ```
 
+#[cfg(doctest)]
+mod docs;
 pub mod host;
 mod proxy;
 mod redis;

@@ -135,6 +135,7 @@ impl Expansion<'_> {
         let load = quote! {
             move |mut #missing| async move {
                 #hint
+                #[allow(clippy::shadow_unrelated, reason = "the missing ids replace all of them")]
                 let #variable = #list.lend(&mut #missing);
                 #statements
             }

@@ -38,7 +38,7 @@ mod default_key;
 mod list;
 mod scope;
 mod shape;
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+#[cfg(feature = "__sqlx")]
 mod sqlx;
 
 pub use std::ops::ControlFlow::{Break, Continue};
