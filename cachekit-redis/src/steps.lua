@@ -347,6 +347,8 @@ for step = 1, #KEYS do
   local action
   action, position = unpack('c1', steps, position)
   index, key = step, KEYS[step]
+  -- Minting moves `micros` on, and each step must see one time.
+  if micros >= (now + 1) * 1000 then now = now + 1 end
   local reply, must = actions[action]()
   replies[step] = (not changed or save(must)) and reply or 'M'
 end

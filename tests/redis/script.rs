@@ -78,6 +78,20 @@ async fn an_eviction_does_not_let_the_rest_of_its_batch_overfill_the_server() {
 }
 
 #[tokio::test]
+async fn each_step_of_a_long_batch_sees_one_time() {
+    let redis = Redis::start().await;
+    // More leases than a millisecond has microseconds.
+    let steps = (0..1100).map(|n| step(&n.to_string(), lease()));
+    for reply in open(&redis.url()).apply(steps.collect()).await.unwrap() {
+        let Reply::Leased(lease) = reply else {
+            panic!("expected a lease");
+        };
+        let term = lease.deadline - lease.token.minted / 1000;
+        assert_eq!(u128::from(term), LONG.as_millis());
+    }
+}
+
+#[tokio::test]
 async fn a_lost_script_is_sent_again_once() {
     let redis = Redis::start().await;
     let backend = open(&redis.url());
