@@ -48,7 +48,7 @@ pub enum Fault {
     RedisSnapshot,
     /// Redis stops with its connections open
     RedisFreeze,
-    /// Every round trip to Redis takes up to 300 ms
+    /// Each instance's round trips to Redis take up to 300 ms
     RedisSlow,
     /// Redis forgets its scripts, and sometimes its data
     RedisFlush,

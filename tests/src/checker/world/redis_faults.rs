@@ -83,8 +83,11 @@ impl Nemesis {
             }
             Fault::CloseConnections => self.world.links.iter().for_each(Proxy::close_connections),
             Fault::RedisSlow | Fault::Partition => {
-                let delay = Duration::from_millis(self.random.u64(10..300));
                 for link in &self.world.links {
+                    // A near cache still serves over a link that is only a little slower than a writer's.
+                    let millis = [0, self.random.u64(4..9), self.random.u64(10..300)];
+                    let delay =
+                        Duration::from_millis(self.random.choice(millis).unwrap_or_default());
                     match fault {
                         Fault::Partition => link.cut(),
                         _ => link.delay(delay),
