@@ -38,7 +38,7 @@ fn a_stampede_against_a_frozen_redis_leaves_memory_tasks_and_connections_flat() 
 #[tokio::main(flavor = "current_thread")]
 async fn stampedes() {
     let redis = Redis::start().await;
-    let cache = Cache::builder(RedisBackend::open(&redis.url()).unwrap()).build();
+    let cache = Cache::builder(RedisBackend::open(redis.url()).unwrap()).build();
     let tasks = || Handle::current().metrics().num_alive_tasks();
     let connections = || async { redis.info::<u32>("connected_clients").await.unwrap() };
     let is_serving = || async { call(cache.clone(), 0).await == 0 && cache.stats().trusted };

@@ -91,9 +91,12 @@ pub enum Topology {
 
 impl Fault {
     /// Whether the promise leaves room for stale reads until the fault has been repaired: a
-    /// writer cannot reach the Redis that readers use, or does not try to.
+    /// writer cannot reach the Redis that readers use, uses another, or evicts nothing.
     pub fn admits_window(self) -> bool {
-        matches!(self, Self::CutWriter | Self::CutAndKill | Self::Bypass)
+        matches!(
+            self,
+            Self::CutWriter | Self::CutAndKill | Self::Bypass | Self::SentinelSwitchover
+        )
     }
 
     /// `None` for a fault that any topology can have.

@@ -161,7 +161,7 @@ impl<S: Service> Workload<S> {
             500..600 => Write::UpdateBoth(first, second),
             600..700 => Write::Savepoint(first, second),
             700..850 => Write::Autocommit(id),
-            850..999 => Write::WriteThrough(id),
+            850..999 => Write::Put(id),
             _ => Write::Clear(id),
         };
         // The outbox needs a transaction, and a lagging replica needs a version on every write.

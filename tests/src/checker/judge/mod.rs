@@ -22,6 +22,9 @@ const FAULT_EVENTS_KEPT: usize = 16;
 /// waits that out; one that died could not.
 const NEAR_WINDOW: Duration = Duration::from_millis(10);
 
+/// How long instances may disagree on which server is the primary.
+const TWO_PRIMARIES: Duration = Duration::from_secs(1);
+
 pub struct Judge {
     began: Time,
     crash_allowance: Time,
@@ -36,8 +39,8 @@ pub struct Judge {
 
 /// The time from a fault that admits stale reads until its repair.
 struct Window {
-    /// Only this process's writes may be missed.
-    victim: Actor,
+    /// Only this process's writes may be missed. With none, anyone's, for [`TWO_PRIMARIES`].
+    victim: Option<Actor>,
     healed: Option<Time>,
     last_stale_read: Time,
 }
@@ -130,13 +133,11 @@ impl Judge {
             }
             (&What::Injected(fault, victim), window) => {
                 self.verdict.faults += 1;
-                *window = victim
-                    .filter(|_| fault.admits_window())
-                    .map(|victim| Window {
-                        victim,
-                        healed: None,
-                        last_stale_read: 0,
-                    });
+                *window = fault.admits_window().then_some(Window {
+                    victim,
+                    healed: None,
+                    last_stale_read: 0,
+                });
             }
             (What::Healed, Some(window)) => window.healed = Some(event.at),
             (What::Recovered, Some(window)) => {
@@ -175,8 +176,10 @@ impl Judge {
             window.last_stale_read = verdict.progress.last_stale_read;
             window.victim
         });
-        let is_admitted = |required: &Requirement| {
-            victim.is_some() && required.writer.is_none_or(|writer| Some(writer) == victim)
+        let is_admitted = |required: &Requirement| match victim {
+            Some(Some(victim)) => required.writer.is_none_or(|writer| writer == victim),
+            Some(None) => between(required.since, read.began) <= TWO_PRIMARIES,
+            None => false,
         };
         let Some(required) = row.broken_by(read).find(|required| !is_admitted(required)) else {
             return;

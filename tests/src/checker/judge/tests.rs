@@ -123,6 +123,18 @@ fn a_window_excuses_only_the_writes_of_the_instance_that_is_cut_off() {
 }
 
 #[test]
+fn two_primaries_excuse_a_second_of_staleness_and_no_more() {
+    let history = [
+        (1, 0, What::Injected(Fault::SentinelSwitchover, None)),
+        (2, 1, returned(2)),
+        (901, 2, read(900, 1)),
+        (1_101, 2, read(1_100, 1)),
+    ];
+    let verdict = judge(&[], history);
+    assert_eq!((verdict.stale_reads, verdict.violations), (2, [1, 0, 0, 0]));
+}
+
+#[test]
 fn a_lagging_replica_may_answer_its_caller_but_not_fill_the_cache() {
     let history = [
         (1, 1, returned(2)),

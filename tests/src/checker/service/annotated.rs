@@ -159,7 +159,7 @@ impl Service for Annotated {
     async fn write(&self, write: Write) -> sqlx::Result<Vec<Version>> {
         Ok(match write {
             Write::Autocommit(id) => vec![self.update_alone(id).await?],
-            Write::WriteThrough(id) => vec![self.update_and_store(id).await?.version],
+            Write::Put(id) => vec![self.update_and_store(id).await?.version],
             Write::Clear(id) => vec![self.update_and_clear(id).await?],
             _ => self.in_transaction(write).await?,
         })

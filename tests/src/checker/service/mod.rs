@@ -26,7 +26,7 @@ pub enum Write {
     /// Updates the first row, and rolls back a savepoint with a draft of the second.
     Savepoint(Id, Id),
     Autocommit(Id),
-    WriteThrough(Id),
+    Put(Id),
     /// Updates the row and evicts everything.
     Clear(Id),
 }
@@ -36,16 +36,14 @@ impl Write {
         use Write::*;
         match self {
             UpdateBoth(first, second) | Savepoint(first, second) => vec![first, second],
-            Update(id) | Rollback(id) | Delete(id) | Autocommit(id) | WriteThrough(id)
-            | Clear(id) => vec![id],
+            Update(id) | Rollback(id) | Delete(id) | Autocommit(id) | Put(id) | Clear(id) => {
+                vec![id]
+            }
         }
     }
 
     pub fn commits_by_itself(self) -> bool {
-        matches!(
-            self,
-            Self::Autocommit(_) | Self::WriteThrough(_) | Self::Clear(_)
-        )
+        matches!(self, Self::Autocommit(_) | Self::Put(_) | Self::Clear(_))
     }
 }
 

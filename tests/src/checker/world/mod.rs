@@ -21,8 +21,8 @@ use crate::service::database::create_tables;
 const FOLLOWERS: usize = 2;
 
 enum Servers {
-    Standalone(Redis),
-    Sentinel(Sentinel),
+    Standalone(Box<Redis>),
+    Sentinel(Box<Sentinel>),
     Cluster(Cluster),
 }
 
@@ -58,9 +58,11 @@ impl World {
             false => None,
         };
         let servers = match topology {
-            Topology::Standalone | Topology::Proxied => Servers::Standalone(Redis::start().await),
+            Topology::Standalone | Topology::Proxied => {
+                Servers::Standalone(Redis::start().await.into())
+            }
             Topology::Sentinel => {
-                Servers::Sentinel(Sentinel::start_with(Redis::builder(), 3).await)
+                Servers::Sentinel(Sentinel::start_with(Redis::builder(), 3).await.into())
             }
             Topology::Cluster => Servers::Cluster(Cluster::start_replicated().await),
         };
