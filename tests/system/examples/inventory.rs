@@ -20,7 +20,7 @@ async fn instance(postgres: &Postgres, redis_url: &str) -> Service {
 async fn warm_instance(postgres: &Postgres, redis: &Redis) -> Service {
     let service = instance(postgres, &redis.url()).await;
     service.logs("status", "Following").await;
-    let cache = Cache::builder(RedisBackend::open(&redis.url()).unwrap());
+    let cache = Cache::builder(RedisBackend::open(redis.url()).unwrap());
     let cache = cache.namespace("inventory").timeout(PATIENCE).build();
     eventually("the level is cached", || async {
         assert_eq!(level(&service).await, json!({"on_hand": 10, "reserved": 0}));
