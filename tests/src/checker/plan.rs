@@ -90,6 +90,21 @@ pub enum Topology {
 }
 
 impl Fault {
+    pub const OF_INSTANCES: [Self; 3] = [Self::Kill, Self::Pause, Self::Cancel];
+
+    /// The faults of Redis and its links from which the default settings recover.
+    pub fn of_redis() -> impl Iterator<Item = Self> {
+        let all = Self::value_variants().iter().copied();
+        all.filter(|fault| fault.topology().is_some() && *fault != Self::CutAndKill)
+    }
+
+    pub fn needs_one_server(self) -> bool {
+        matches!(
+            self.topology(),
+            Some(Topology::Standalone | Topology::Proxied)
+        )
+    }
+
     /// Whether the promise leaves room for stale reads until the fault has been repaired: a
     /// writer cannot reach the Redis that readers use, uses another, or evicts nothing.
     pub fn admits_window(self) -> bool {

@@ -22,23 +22,8 @@ impl Soak {
     /// Prints the medians and peaks of each tenth of the run as Markdown. Returns whether the
     /// promises were kept and the medians stayed flat.
     pub async fn print(&self) -> anyhow::Result<bool> {
-        use Fault::*;
-        let faults = vec![
-            Kill,
-            Pause,
-            Cancel,
-            RedisRestart,
-            RedisSnapshot,
-            RedisFreeze,
-            RedisSlow,
-            RedisFlush,
-            RedisFull,
-            RedisReadOnly,
-            CloseConnections,
-            Partition,
-            CutReader,
-            CutWriter,
-        ];
+        let of_redis = Fault::of_redis().filter(|fault| fault.needs_one_server());
+        let faults = of_redis.chain(Fault::OF_INSTANCES).collect();
         let (strategy, seconds, seed) = (self.strategy, self.minutes * 60, self.seed);
         let plan = Plan {
             strategy,

@@ -16,35 +16,12 @@ const STRATEGIES: [Strategy; 4] = [
 ];
 
 /// These rows go on until cachekit has made its number of reads.
-const LONG_ROWS: [&[Fault]; 2] = [&[], &[Fault::Kill, Fault::Pause, Fault::Cancel]];
-
-/// Faults of Redis and of the database, a row each.
-const SHORT_ROWS: [Fault; 16] = {
-    use Fault::*;
-    [
-        RedisRestart,
-        RedisSnapshot,
-        RedisFreeze,
-        RedisSlow,
-        RedisFlush,
-        RedisFull,
-        RedisReadOnly,
-        CloseConnections,
-        Partition,
-        CutReader,
-        CutWriter,
-        SentinelFailover,
-        SentinelSwitchover,
-        ClusterFailover,
-        Reshard,
-        ReplicaLag,
-    ]
-};
+const LONG_ROWS: [&[Fault]; 2] = [&[], &Fault::OF_INSTANCES];
 
 #[derive(Args, Debug)]
 pub struct Table {
     /// The least time for a cell; controls get half of it
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(..=86_400))]
+    #[arg(long, default_value_t = 14, value_parser = clap::value_parser!(u64).range(..=86_400))]
     seconds: u64,
     /// The least reads for cachekit with no fault and with faults of instances
     #[arg(long, default_value_t = 10_000_000)]
@@ -66,7 +43,9 @@ impl Table {
         );
         println!("|---|{}", "---|".repeat(STRATEGIES.len()));
         let long = LONG_ROWS.map(|faults| (faults.to_vec(), self.reads));
-        let short = SHORT_ROWS.map(|fault| (vec![fault], 0));
+        let short = Fault::of_redis()
+            .chain([Fault::ReplicaLag])
+            .map(|fault| (vec![fault], 0));
         let mut as_expected = true;
         for (faults, reads) in long.into_iter().chain(short) {
             if !self.only.is_empty() && !self.only.iter().any(|fault| faults.contains(fault)) {
