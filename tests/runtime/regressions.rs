@@ -276,3 +276,22 @@ async fn batches_under_a_fence_share_their_loads() {
     assert!(row.loads() <= 2, "{} loads", row.loads());
     writer.finish().await;
 }
+
+#[tokio::test]
+async fn a_write_between_an_audits_read_and_its_lease_is_no_mismatch() {
+    let mut mismatches = Vec::new();
+    for eviction in evictions_of_every_kind() {
+        let (backend, row) = (Arc::new(Staged::default()), Row::new(1));
+        let cache = Cache::builder(backend.clone()).timeout(FOR_EVER);
+        let cache = cache.audit(1.0).build();
+        row.read(tagged(&cache)).await;
+        // So long a life that the lease renews the stamps, and learns their new tokens.
+        let audited = tagged(&cache).ttl(FOR_EVER * 1000);
+        let audit = backend.held(audited.or_load(row.select())).await;
+        cache.write::<()>(eviction).run(async { row.set(2) }).await;
+        audit.finish().await;
+        assert_eq!(row.read(tagged(&cache)).await, 2);
+        mismatches.push(stats(&cache).audit_mismatches);
+    }
+    assert_eq!(mismatches, [0, 0, 0]);
+}

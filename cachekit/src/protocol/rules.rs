@@ -87,7 +87,11 @@ impl Slot {
             State::Entry { value, lease } => (value.clone(), *lease),
             State::Stamp(_) => (None, None),
         };
-        if value.as_ref().is_some_and(|v| Some(&v.head()) != replaces) {
+        let is_as_seen = match &value {
+            Some(value) => Some(&value.head()) == replaces,
+            None => !keep_value || replaces.is_none(),
+        };
+        if !is_as_seen {
             return Reply::Changed;
         }
         let token = match held {

@@ -100,7 +100,7 @@ pub enum Action {
         life: Duration,
         /// The first 32 bytes of the value section that the reader saw and wants replaced.
         replaces: Option<Bytes>,
-        /// Whether that value stays in place while the load runs.
+        /// Whether that value stays in place while the load runs. If so, it must still be there.
         keep_value: bool,
     },
     /// Stores a loaded value. Replies `Stored`, `Lost` or `Older`.
@@ -163,7 +163,7 @@ pub enum Reply {
         /// The time left until its deadline.
         remaining: Duration,
     },
-    /// The key holds a value that the caller has not seen.
+    /// The key holds a value that the caller has not seen, or has lost the one that it would keep.
     Changed,
     /// A writer's fence stands.
     Fenced,

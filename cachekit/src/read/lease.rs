@@ -59,11 +59,13 @@ impl Lookup<'_> {
         };
         self.leases = Some(leases);
         let mut replies = replies.into_iter();
-        self.stamps.renewed(tags, &mut replies);
+        let overtaken = self.stamps.renewed(tags, &mut replies);
         for (place, reply) in places.into_iter().zip(replies) {
             let status = match reply {
                 Reply::Leased(lease) => {
                     self.lead(place, lease);
+                    // An audit must not compare its load with a hit that a write has since ended.
+                    self.items[place].extra().current.take_if(|_| overtaken);
                     continue;
                 }
                 Reply::Held { token, remaining } => Status::Held { token, remaining },

@@ -122,15 +122,26 @@ impl Stamps {
         self.tags.iter().enumerate().filter_map(renewal).unzip()
     }
 
-    /// Takes one reply for each of [`Self::renewals`].
-    pub fn renewed(&mut self, places: Vec<usize>, replies: &mut impl Iterator<Item = Reply>) {
+    /// Takes one reply for each of [`Self::renewals`]. Returns whether a tag has been evicted
+    /// since it was read.
+    pub fn renewed(
+        &mut self,
+        places: Vec<usize>,
+        replies: &mut impl Iterator<Item = Reply>,
+    ) -> bool {
+        let mut evicted = false;
         for (place, reply) in places.into_iter().zip(replies) {
+            let tag = &mut self.tags[place];
             match reply {
-                Reply::Stamp(stamp) => self.tags[place].saw(stamp),
-                Reply::Fenced => self.tags[place].seen = Seen::Fenced,
+                Reply::Stamp(stamp) => {
+                    evicted |= matches!(tag.seen, Seen::Stamp(old, _) if old.token != stamp.token);
+                    tag.saw(stamp);
+                }
+                Reply::Fenced => tag.seen = Seen::Fenced,
                 _ => {}
             }
         }
+        evicted
     }
 
     /// What an entry on a server in `era` must carry. `None` unless all its tags have stamps.

@@ -112,6 +112,10 @@ async fn a_refresh_keeps_the_value_until_it_fills(key: Subject<'_>) {
     let lease = key.leased(lease_over(seen.as_ref(), true, LONG)).await;
     assert_eq!(key.apply(fill(lease, &new)).await, Reply::Stored);
     assert!(key.holds(&new).await);
+
+    let request = lease_over(key.stored().await.as_ref(), true, LONG);
+    key.apply(evict(None)).await;
+    assert_eq!(key.apply(request).await, Reply::Changed);
 }
 
 async fn values_and_leases_end_with_their_lives(key: Subject<'_>) {
