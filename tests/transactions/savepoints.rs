@@ -96,3 +96,16 @@ async fn a_savepoint_in_which_a_statement_failed_is_not_released_on_postgres() {
         (NEW, OLD)
     );
 }
+
+#[tokio::test]
+async fn a_savepoint_that_cannot_begin_does_not_revive_a_failed_transaction_on_postgres() {
+    let shop = Shop::<Postgres>::open().await;
+    let mut tx = shop.begin().await;
+    // It leaves its name behind, for a second rollback to find.
+    tx.savepoint().await.unwrap().rollback().await.unwrap();
+    shop.set_price(&mut tx, 1, NEW).await;
+    Postgres::run(&mut tx, "SELECT 1 / 0").await.unwrap_err();
+    tx.savepoint().await.map(drop).unwrap_err();
+    tx.commit().await.unwrap_err();
+    assert_eq!(shop.journal.take(), "before 1, rollback 1, RolledBack 1");
+}

@@ -24,6 +24,11 @@ pub trait Dialect: Database {
         Self::TransactionManager::begin(connection, statement)
     }
 
+    /// Fails if asking sqlx for a savepoint now could do harm.
+    fn allow_savepoint(_: &mut Self::Connection) -> impl Future<Output = sqlx::Result<()>> + Send {
+        async { Ok(()) }
+    }
+
     /// Whether the transaction is still open. It may be asked once. An error means that the
     /// transaction cannot commit.
     fn is_open(
@@ -37,6 +42,13 @@ impl Driver for sqlx::Postgres {}
 #[cfg(feature = "postgres")]
 impl Dialect for sqlx::Postgres {
     const ENDS_EARLY: bool = false;
+
+    // When SAVEPOINT fails, sqlx rolls back to its name. An earlier savepoint may have left that
+    // name behind, and the failed transaction would then go on without the writes made since.
+    async fn allow_savepoint(connection: &mut Self::Connection) -> sqlx::Result<()> {
+        // Unlike a SELECT, this takes no snapshot.
+        connection.execute("SHOW server_version").await.map(drop)
+    }
 
     // After a failed statement Postgres answers COMMIT with a rollback, which sqlx calls success.
     // Any other statement fails.

@@ -44,6 +44,7 @@ impl<DB: Driver> Tx<DB> {
     /// If the database refuses, or has already ended the transaction.
     pub async fn savepoint(&mut self) -> sqlx::Result<Savepoint<'_, DB>> {
         let session = self.session();
+        DB::allow_savepoint(&mut session.connection).await?;
         DB::TransactionManager::begin(&mut session.connection, None).await?;
         // On SQLite, sqlx begins a new transaction if it finds that ours has ended.
         if session.depth() < session.savepoints + 2 {
