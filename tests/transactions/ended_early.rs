@@ -79,6 +79,7 @@ after_each_mishap!(
     the_commit_is_an_error_and_evicts,
     a_rollback_evicts,
     a_drop_evicts,
+    shutdown_waits_for_the_evictions_of_a_drop,
     a_savepoint_that_undid_nothing_evicts,
     no_savepoint_can_begin,
     a_durable_eviction_still_reaches_the_outbox,
@@ -123,6 +124,15 @@ async fn a_drop_evicts<M: Mishap>(shop: Shop<M::DB>) {
     drop(tx);
     shop.journal.take_eventually(4).await;
     assert_eq!(shop.prices().await, [M::FIRST, NEW, OLD]);
+}
+
+async fn shutdown_waits_for_the_evictions_of_a_drop<M: Mishap>(shop: Shop<M::DB>) {
+    let mut tx = shop.begin().await;
+    write_around::<M>(&shop, &mut tx).await;
+    let recording = shop.writer.record();
+    drop(tx);
+    shop.writer.shutdown().await;
+    assert_eq!(recording.evictions(), ["product:1", "product:2"]);
 }
 
 async fn a_savepoint_that_undid_nothing_evicts<M: Mishap>(shop: Shop<M::DB>) {

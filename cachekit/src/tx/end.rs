@@ -7,7 +7,7 @@ use futures_util::future::{Either, select};
 
 use super::{Driver, Session};
 use crate::work::Queue;
-use crate::write::Fences;
+use crate::write::{Debt, Fences};
 use crate::{Cache, CommitError, Eviction, Outcome, outbox};
 
 type Committed = Result<(), CommitError<sqlx::Error>>;
@@ -64,9 +64,24 @@ async fn raise_fences_during(
     }
 }
 
-pub(super) async fn roll_back<DB: Driver>(
+/// [`Cache::shutdown`] waits for it from this call on, since it may turn out to owe evictions.
+pub(super) fn roll_back<DB: Driver>(
+    session: Session<DB>,
+    queue: Queue,
+) -> impl Future<Output = sqlx::Result<()>> {
+    let mut debts: Vec<Debt> = Vec::new();
+    for (cache, _) in queue.evictions.iter().chain(&queue.undone) {
+        if !debts.iter().any(|debt| debt.cache.is(cache)) {
+            debts.push(Debt::new(cache.clone()));
+        }
+    }
+    roll_back_and_evict(session, queue, debts)
+}
+
+async fn roll_back_and_evict<DB: Driver>(
     mut session: Session<DB>,
     queue: Queue,
+    debts: Vec<Debt>,
 ) -> sqlx::Result<()> {
     let Queue {
         mut evictions,
@@ -88,6 +103,7 @@ pub(super) async fn roll_back<DB: Driver>(
     }
     drop(session);
     Fences::raise(evictions).await.release().await;
+    drop(debts);
     events.announce().await;
     rolled_back
 }
