@@ -16,6 +16,7 @@ use crate::support::{Db, NEW, OLD, Shop, Stop, instance, product, shared_redis};
 on_every_database!(
     several_relays_evict_every_commit_and_leave_the_table_empty,
     a_backlog_of_several_batches_is_drained_in_one_pass,
+    the_keys_of_one_commit_are_evicted_together,
     a_relay_held_before_its_eviction_finishes_no_row_and_holds_up_no_other,
 );
 
@@ -96,6 +97,25 @@ async fn a_backlog_of_several_batches_is_drained_in_one_pass(shop: Shop<impl Db>
     assert_eq!(shop.relay().drain().await.unwrap(), 4500);
     assert_eq!(shop.cached().await, [Some(OLD), None, None]);
     assert_eq!(shop.outbox_rows().await, 0);
+}
+
+/// Otherwise a load of the first could copy the old value of the last.
+async fn the_keys_of_one_commit_are_evicted_together(shop: Shop<impl Db>) {
+    let shop = shop.with_outbox().await;
+    shop.run(&insert(&shop, 1000..1998)).await;
+    shop.run("UPDATE cache_invalidation SET due_at_ms = 1")
+        .await;
+    let two_rows = [1].into_iter().chain(10..200).chain([2]).map(product);
+    shop.commit_unheard(Eviction::new().keys(two_rows), 1, NEW)
+        .await;
+    shop.gate.close_to(Stop::Evict);
+    let relay = Relay::new(shop.writer.clone(), shop.pool.clone());
+    let relay = tokio::spawn(async move { relay.drain().await });
+    shop.gate.reached().await;
+    assert_eq!(shop.state(1).await, shop.state(2).await);
+    shop.gate.open();
+    assert_eq!(relay.await.unwrap().unwrap(), 1000);
+    assert_eq!(shop.cached().await, [None, None, Some(OLD)]);
 }
 
 async fn a_relay_held_before_its_eviction_finishes_no_row_and_holds_up_no_other(

@@ -119,25 +119,28 @@ impl<DB: Driver> Relay<DB> {
             let rows = self.read_due().await?;
             *sighting = Sighting::of(&rows);
             self.cache.report_lag(Follower::Outbox, sighting.lag);
-            self.relay(&rows).await?;
-            relayed += rows.len() as u64;
+            relayed += self.relay(&rows).await? as u64;
             if rows.len() < table::READ_ROWS {
                 return Ok(relayed);
             }
         }
     }
 
-    /// The database finishes one batch while the cache evicts the next.
-    async fn relay(&self, rows: &[DueRow]) -> Result<(), OutboxError> {
+    /// The database finishes one batch while the cache evicts the next. Returns how many rows
+    /// were finished.
+    async fn relay(&self, rows: &[DueRow]) -> Result<usize, OutboxError> {
         let mut confirmed: &[DueRow] = &[];
-        for batch in rows.chunks(table::BATCH_ROWS) {
+        let mut relayed = 0;
+        for batch in table::batches(rows) {
             let evict = self.cache.try_evict(self.evictions_of(batch));
             let (finished, evicted) = join(self.finish(confirmed), evict).await;
             finished?;
             evicted?;
             confirmed = batch;
+            relayed += batch.len();
         }
-        self.finish(confirmed).await
+        self.finish(confirmed).await?;
+        Ok(relayed)
     }
 
     /// A row that cannot be read could have named any key, so it clears the namespace.

@@ -7,9 +7,9 @@ use crate::{Cache, Eviction, Key, Version};
 /// Bounds what a relay holds for one batch of rows.
 const MOST_LINES_PER_ROW: usize = 128;
 
-/// What one statement can carry on every database with default settings. A commit with more
-/// records that its namespaces are to be cleared.
-const MOST_ROWS: usize = 8192;
+/// What a relay evicts together, and what one statement can carry on every database with default
+/// settings. A commit with more records that its namespaces are to be cleared.
+const MOST_ROWS: usize = super::table::BATCH_ROWS;
 const MOST_BYTES: usize = 3 << 20;
 
 const ALL: &str = "all";

@@ -10,7 +10,27 @@ use crate::builder::LONGEST;
 
 /// How many rows are evicted and finished together. MariaDB turns a list of 1,000 ids into a join.
 pub(super) const BATCH_ROWS: usize = 999;
-pub(super) const READ_ROWS: usize = 4 * BATCH_ROWS;
+/// The extra row shows whether the last batch ends where a commit does.
+pub(super) const READ_ROWS: usize = 4 * BATCH_ROWS + 1;
+
+/// Cuts one read into batches between commits, whose rows share a time. If a commit's keys were
+/// evicted apart, the load of one could copy another's old value.
+///
+/// The end of a full read is left for the next, since its last commit may have more rows.
+pub(super) fn batches(mut rows: &[DueRow]) -> impl Iterator<Item = &[DueRow]> {
+    let is_everything = rows.len() < READ_ROWS;
+    std::iter::from_fn(move || {
+        let length = match rows.get(BATCH_ROWS) {
+            Some(next) => match rows.partition_point(|row| row.due_at_ms < next.due_at_ms) {
+                0 => BATCH_ROWS,
+                earlier => earlier.min(BATCH_ROWS),
+            },
+            None if is_everything && !rows.is_empty() => rows.len(),
+            None => return None,
+        };
+        rows.split_off(..length)
+    })
+}
 
 pub(super) fn schema<DB: Store>() -> String {
     format!(
@@ -79,4 +99,30 @@ fn matching(rows: &[DueRow], evicts_again: bool) -> Option<String> {
     Some(format!(
         "id IN ({ids}) AND id BETWEEN {first} AND {last} AND due_at_ms + 0 <= {read_at}"
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn batch_lengths(commits: &[usize]) -> Vec<usize> {
+        let times = (0..).zip(commits);
+        let times = times.flat_map(|(time, rows)| std::iter::repeat_n(time, *rows));
+        let row = |due_at_ms| DueRow {
+            id: 0,
+            due_at_ms,
+            now_ms: 0,
+            evicts_again: false,
+            evictions: Vec::new(),
+        };
+        let read: Vec<_> = times.take(READ_ROWS).map(row).collect();
+        batches(&read).map(<[_]>::len).collect()
+    }
+
+    #[test]
+    fn only_a_statement_larger_than_a_batch_is_cut() {
+        assert_eq!(batch_lengths(&[998, 2, 3]), [998, 5]);
+        assert_eq!(batch_lengths(&[900; 5]), [900; 4]);
+        assert_eq!(batch_lengths(&[5000]), [BATCH_ROWS; 4]);
+    }
 }
