@@ -55,11 +55,14 @@ const TYPES: &str = "
     FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd'";
 
 /// Row filters and column lists are read through JSON because older servers lack them.
+///
+/// The revision shows a table or an option that was taken away and then put back.
 const PUBLICATION: &str = "
     SELECT p.oid, pg_has_role(pubowner, 'USAGE'),
         pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot,
         prrelid, prrelid::regclass::text,
-        coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL
+        coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL,
+        (p.xmin::text::int8 + coalesce(sum(r.oid::int8) OVER (), 0))::text
     FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid WHERE pubname = $1";
 
 #[derive(Hash, PartialEq)]
@@ -90,6 +93,7 @@ pub(super) struct Table {
 #[derive(Hash, PartialEq)]
 pub(super) struct Publication {
     oid: u32,
+    revision: String,
     pub is_owned: bool,
     pub has_our_options: bool,
     pub members: BTreeMap<u32, Member>,
@@ -262,17 +266,20 @@ async fn read_types(session: &mut Postgres, tables: &[PgRow]) -> Result<Types, S
 
 async fn read_publication(session: &mut Postgres) -> Result<Option<Publication>, SqlError> {
     let query = sqlx::query_as(PUBLICATION).bind(&session.slot);
-    type Fields = (Oid, bool, bool, Option<Oid>, Option<String>, bool);
+    type Fields = (Oid, bool, bool, Option<Oid>, Option<String>, bool, String);
     let rows: Vec<Fields> = query.fetch_all(&mut session.connection).await?;
-    let Some(&(Oid(oid), is_owned, has_our_options, ..)) = rows.first() else {
+    let Some((Oid(oid), is_owned, has_our_options, .., revision)) = rows.first().cloned() else {
         return Ok(None);
     };
-    let members = rows.into_iter().filter_map(|(.., table, name, is_whole)| {
-        let name = name?;
-        Some((table?.0, Member { name, is_whole }))
-    });
+    let members = rows
+        .into_iter()
+        .filter_map(|(.., table, name, is_whole, _)| {
+            let name = name?;
+            Some((table?.0, Member { name, is_whole }))
+        });
     Ok(Some(Publication {
         oid,
+        revision,
         is_owned,
         has_our_options,
         members: members.collect(),

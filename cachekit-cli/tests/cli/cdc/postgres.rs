@@ -189,6 +189,26 @@ async fn a_slot_or_publication_that_was_tampered_with_clears() {
 }
 
 #[tokio::test]
+async fn a_table_that_was_out_of_the_publication_for_a_while_clears() {
+    let shop = Shop::with_products(Database::postgres().await).await;
+    let alter = |change: &str| {
+        format!(
+            "DO $$ BEGIN EXECUTE 'ALTER PUBLICATION ' || (SELECT pubname FROM pg_publication) \
+             || $c$ {change}$c$; END $$"
+        )
+    };
+    let mut follower = shop.follow().await;
+    for change in ["DROP TABLE products", "SET (publish = 'insert')"] {
+        follower.stop().await;
+        shop.fill(&[product(1)]).await;
+        shop.write(&alter(change)).await;
+        shop.reprice(1).await;
+        follower = shop.follow().await;
+        assert!(!shop.holds(&product(1)).await, "{change}");
+    }
+}
+
+#[tokio::test]
 async fn remove_drops_the_slot_and_the_publication_once_nothing_runs() {
     let shop = Shop::with_products(Database::postgres().await).await;
     let remove = || finish(shop.cdc_command(&["cdc", "remove", "--json"]));
