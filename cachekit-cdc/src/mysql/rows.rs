@@ -51,7 +51,7 @@ impl<'a> Tables<'a> {
         Self(tables)
     }
 
-    /// Adds the event's evictions to `batch`, and says whether its table matters.
+    /// Adds the event's evictions to `batch`, and says whether it may have had any.
     pub async fn add(
         &self,
         (event, map): (&RowsEventData<'_>, &TableMapEvent<'_>),
@@ -72,13 +72,16 @@ impl<'a> Tables<'a> {
             batch.clear(|| format!("a change to {name} could not be decoded"));
             return Ok(true);
         };
-        if cascade.is_some_and(|cascade| changes.iter().any(|change| spreads(cascade, change))) {
+        let cascaded =
+            cascade.is_some_and(|cascade| changes.iter().any(|change| spreads(cascade, change)));
+        if cascaded {
             batch.clear(|| {
                 format!("a change to {name} may have cascaded, which the binlog does not show")
             });
         }
         let Some(followed) = followed else {
-            return Ok(true);
+            // Nobody asks whether a transaction without evictions is visible, so it would pile up.
+            return Ok(cascaded);
         };
         followed.convert_text(&mut changes, connection).await?;
         for change in &changes {
