@@ -117,8 +117,7 @@ impl Rig {
             .step_by(997)
             .map(|id| key!("account:{id}"))
             .collect();
-        let bystander = key!("bystander");
-        for key in sample.iter().chain([&bystander]) {
+        for key in &sample {
             self.store(key).await?;
         }
         let before = peak_memory(follower)?;
@@ -129,7 +128,6 @@ impl Rig {
         for key in &sample {
             ensure!(!self.holds(key).await?, "{key} was not evicted");
         }
-        ensure!(self.holds(&bystander).await?, "the namespace was cleared");
         println!(
             "\n| One UPDATE of {} rows | |\n|---|--:|",
             thousands(rows.into())

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use crate::rule::{Row, Rule, Template};
 
-/// A batch is sent at this size even in the middle of a transaction, which bounds memory.
-const FULL: usize = 2048;
+/// The most keys of one transaction that are remembered, which bounds memory.
+const MOST_REJOINED: usize = 50_000;
 
 /// Names change data capture in the cache's statistics and logs.
 const ORIGIN: &str = "cachekit_cdc";
@@ -78,8 +78,17 @@ impl Batch {
         self.keys.is_empty() && self.tags.is_empty() && self.clear.is_none()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.keys.len() + self.tags.len() >= FULL
+    pub fn size(&self) -> usize {
+        self.keys.len() + self.tags.len()
+    }
+
+    fn absorb(&mut self, other: Self) {
+        for (key, version) in other.keys {
+            let floor = self.keys.entry(key).or_default();
+            *floor = version.max(*floor);
+        }
+        self.tags.extend(other.tags);
+        self.clear = self.clear.take().or(other.clear);
     }
 
     /// Keys are evicted even with a clear, since only they leave floors.
@@ -98,6 +107,72 @@ impl Batch {
     }
 }
 
+/// What has been evicted of a transaction that is still being read.
+///
+/// Between two parts, the load of a key in the first can copy the old value of a key in the
+/// second. So at its end such a transaction is evicted again, as a whole.
+#[derive(Default)]
+pub(crate) struct Parts {
+    evicted: Batch,
+    count: usize,
+}
+
+impl Parts {
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub fn add(&mut self, part: Batch) {
+        self.count += usize::from(!part.is_empty());
+        self.evicted.absorb(part);
+        if self.evicted.size() > MOST_REJOINED {
+            self.evicted = Batch::default();
+            let reason = || format!("a transaction changed more than {MOST_REJOINED} keys");
+            self.evicted.clear(reason);
+        }
+    }
+
+    /// Adds to the transaction's `last` part whatever must be evicted again.
+    pub fn rejoin(self, last: &mut Batch) {
+        if self.count + usize::from(!last.is_empty()) > 1 {
+            last.absorb(self.evicted);
+        }
+    }
+}
+
 pub(crate) fn eviction() -> Eviction {
     Eviction::new().origin(ORIGIN)
+}
+
+#[cfg(test)]
+mod tests {
+    use cachekit::key;
+
+    use super::*;
+
+    /// The last eviction of a transaction that came in parts of these sizes.
+    fn ending(earlier: &[usize], last: usize) -> Batch {
+        let mut ids = 0_u32..;
+        let mut part = |size| Batch {
+            tags: ids.by_ref().take(size).map(|id| key!("tag:{id}")).collect(),
+            ..Batch::default()
+        };
+        let mut parts = Parts::default();
+        for size in earlier {
+            parts.add(part(*size));
+            assert!(parts.evicted.size() <= MOST_REJOINED);
+        }
+        let mut last = part(last);
+        parts.rejoin(&mut last);
+        last
+    }
+
+    #[test]
+    fn a_transaction_in_several_parts_is_evicted_again_and_a_huge_one_clears() {
+        assert!(ending(&[3, 0], 0).is_empty());
+        assert_eq!(ending(&[3], 2).size(), 5);
+        assert_eq!(ending(&[3, 2], 0).size(), 5);
+        assert!(ending(&[MOST_REJOINED], 1).reason_to_clear().is_none());
+        assert!(ending(&[MOST_REJOINED, 1], 0).reason_to_clear().is_some());
+    }
 }

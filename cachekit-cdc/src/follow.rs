@@ -7,7 +7,7 @@ use cachekit::{Cache, Eviction};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::batch::{Batch, eviction};
+use crate::batch::{Batch, Parts, eviction};
 use crate::cdc::Status;
 use crate::checkpoint::Checkpoints;
 use crate::error::Error;
@@ -15,6 +15,9 @@ use crate::source::{Log, Review, Session};
 
 /// How long a batch waits for company. It saves round trips under load.
 const LINGER: Duration = Duration::from_millis(2);
+/// When a batch is sent although more is waiting. It may take twice this to end a transaction.
+const FULL: usize = 2048;
+const OLDEST: Duration = Duration::from_millis(22);
 /// How often the position is stored and the schema is looked at.
 const TICK: Duration = Duration::from_secs(1);
 /// How long one step may stall before the connections are dropped and made again. A database
@@ -45,7 +48,7 @@ impl Follower {
         self.set_status(Status::Following);
         let mut heard_at = Instant::now();
         let mut tick_at = heard_at + TICK;
-        let mut batch = Batch::default();
+        let mut parts = Parts::default();
         loop {
             let first = tokio::select! {
                 biased;
@@ -54,8 +57,14 @@ impl Follower {
             };
             if let Some(first) = first {
                 heard_at = Instant::now();
-                gather(&mut log, first, &mut batch).await?;
-                self.deliver(&mut log, mem::take(&mut batch)).await?;
+                let mut batch = gather(&mut log, first, &parts).await?;
+                if log.is_inside_transaction() {
+                    self.deliver(&mut log, &batch).await?;
+                    parts.add(batch);
+                } else {
+                    mem::take(&mut parts).rejoin(&mut batch);
+                    self.deliver(&mut log, &batch).await?;
+                }
             } else if heard_at.elapsed() > SILENCE {
                 return Err(Error::unavailable("its log has gone silent"));
             } else if heard_at.elapsed() > 2 * TICK {
@@ -93,7 +102,7 @@ impl Follower {
         Ok(settled)
     }
 
-    async fn deliver(&mut self, log: &mut impl Log, batch: Batch) -> Result<(), Error> {
+    async fn deliver(&mut self, log: &mut impl Log, batch: &Batch) -> Result<(), Error> {
         self.current_at = batch.oldest_commit().unwrap_or_else(Instant::now);
         if !batch.is_empty() {
             // Evicting any sooner would let a reader put the old row back.
@@ -201,20 +210,24 @@ impl Follower {
     }
 }
 
-/// Decodes `first`, and whatever follows it closely.
-async fn gather<L: Log>(log: &mut L, first: L::Event, batch: &mut Batch) -> Result<(), Error> {
-    let deadline = Instant::now() + LINGER;
-    // With a backlog no read ever waits, and a batch may never fill.
-    let latest = deadline + 10 * LINGER;
+/// Decodes `first` and whatever follows it closely, up to the end of a transaction if it can.
+async fn gather<L: Log>(log: &mut L, first: L::Event, parts: &Parts) -> Result<Batch, Error> {
+    let (started, mut batch) = (Instant::now(), Batch::default());
     let mut event = first;
     loop {
-        log.decode(event, batch).await?;
-        if batch.is_full() || Instant::now() >= latest {
-            return Ok(());
+        log.decode(event, &mut batch).await?;
+        let (full, oldest, linger) = match log.is_inside_transaction() {
+            true => (2 * FULL, 2 * OLDEST, 2 * OLDEST),
+            false if !parts.is_empty() => return Ok(batch),
+            false => (FULL, OLDEST, LINGER),
+        };
+        // With a backlog no read ever waits, and a batch may never fill.
+        if batch.size() >= full || started.elapsed() >= oldest {
+            return Ok(batch);
         }
-        match timeout_at(deadline, log.receive()).await {
+        match timeout_at(started + linger, log.receive()).await {
             Ok(next) => event = next?,
-            Err(_) => return Ok(()),
+            Err(_) => return Ok(batch),
         }
     }
 }

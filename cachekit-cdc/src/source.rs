@@ -50,6 +50,9 @@ pub(crate) trait Log {
 
     async fn decode(&mut self, event: Self::Event, batch: &mut Batch) -> Result<(), Error>;
 
+    /// Whether the transaction that was last decoded may have more changes.
+    fn is_inside_transaction(&self) -> bool;
+
     /// Whether other connections can see every change decoded so far.
     async fn is_visible(&mut self) -> Result<bool, Error>;
 

@@ -47,6 +47,8 @@ pub(crate) struct Binlog<'a> {
     skipped: Option<Unseen>,
     /// The transaction being read, until it turns out to matter.
     reading: Unseen,
+    /// Rows have been read, and the end of their transaction has not.
+    is_inside_transaction: bool,
     committed: i64,
     unseen: Unseen,
 }
@@ -96,6 +98,7 @@ impl<'a> Binlog<'a> {
             is_lost: false,
             skipped,
             reading: Unseen::default(),
+            is_inside_transaction: false,
             committed: i64::MAX,
             unseen: Unseen::default(),
         })
@@ -115,6 +118,7 @@ impl<'a> Binlog<'a> {
         };
         match data {
             Some(EventData::RowsEvent(rows)) => {
+                self.is_inside_transaction = true;
                 let Some(map) = self.stream.get_tme(rows.table_id()) else {
                     return Ok(matters_without_keys("a change did not name its table"));
                 };
@@ -123,6 +127,9 @@ impl<'a> Binlog<'a> {
                     .tables
                     .add((&rows, map), &self.catalog, connection, batch)
                     .await;
+            }
+            Some(EventData::QueryEvent(query)) if query.query_raw() == b"COMMIT" => {
+                self.is_inside_transaction = false;
             }
             Some(EventData::QueryEvent(query))
                 if statement::may_change(&self.watched, &query.schema(), &query.query()) =>
@@ -161,6 +168,7 @@ impl<'a> Binlog<'a> {
                 self.advance_to(end);
             }
             Some(EventData::RotateEvent(next)) => {
+                self.is_inside_transaction = false;
                 self.position = Position::new(next.name().into_owned(), next.position());
             }
             Some(EventData::FormatDescriptionEvent(_)) if self.position.begun == 0 => {
@@ -173,6 +181,7 @@ impl<'a> Binlog<'a> {
 
     /// Offsets are zero inside a compressed transaction, and wrap around in one over 4 GiB.
     fn advance_to(&mut self, offset: u64) {
+        self.is_inside_transaction = false;
         self.position.offset = self.position.offset.max(offset);
     }
 }
@@ -217,6 +226,10 @@ impl Log for Binlog<'_> {
             batch.note_age(self.clock.since(self.committed));
         }
         Ok(())
+    }
+
+    fn is_inside_transaction(&self) -> bool {
+        self.is_inside_transaction
     }
 
     async fn is_visible(&mut self) -> Result<bool, Error> {

@@ -204,6 +204,10 @@ impl Log for Wal<'_> {
         Ok(())
     }
 
+    fn is_inside_transaction(&self) -> bool {
+        self.reading.is_some()
+    }
+
     async fn is_visible(&mut self) -> Result<bool, Error> {
         if !self.unseen.is_empty() {
             let snapshot = Snapshot::take(&mut self.session).await?;

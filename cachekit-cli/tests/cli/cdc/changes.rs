@@ -103,7 +103,7 @@ async fn a_transaction_of_many_batches_evicts_every_row(database: Database) {
     shop.write("UPDATE products SET price = 1").await;
     shop.loses(&sample).await;
     eventually("every row is evicted", || async {
-        evicted() - before == 10_003
+        evicted() - before >= 10_003
     })
     .await;
 }

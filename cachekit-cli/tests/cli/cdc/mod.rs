@@ -21,6 +21,7 @@ macro_rules! on_both {
 mod changes;
 mod connections;
 mod mysql;
+mod nested;
 mod postgres;
 mod recovery;
 mod setup;
