@@ -7,4 +7,4 @@ macro_rules! pages {
     )*};
 }
 
-pages!(attributes, features, migrating);
+pages!(attributes, features, migrating, observability);
