@@ -1,4 +1,48 @@
 //! Declarative caching for async Rust, tied to your database transactions.
+//!
+//! Once a write has returned, no call that begins later gets the old value from the cache, on any
+//! instance. A failing cache makes no call fail or hang.
+//!
+//! ```
+//! use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+//!
+//! use cachekit::{Cache, cache_config, cached, evicts};
+//!
+//! struct Prices {
+//!     cache: Cache,
+//!     database: AtomicI64,
+//! }
+//!
+//! #[cache_config(cache = self.cache, key = "price:{id}", ttl = "10m")]
+//! impl Prices {
+//!     #[cached]
+//!     async fn get(&self, id: i64) -> i64 {
+//!         self.database.load(SeqCst)
+//!     }
+//!
+//!     #[evicts]
+//!     async fn set(&self, id: i64, cents: i64) {
+//!         self.database.store(cents, SeqCst);
+//!     }
+//! }
+//!
+//! # #[tokio::main] async fn main() {
+//! let prices = Prices { cache: Cache::memory(), database: 1000.into() };
+//! assert_eq!(prices.get(42).await, 1000);
+//! prices.set(42, 900).await;
+//! assert_eq!(prices.get(42).await, 900);
+//! # }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Annotate functions | [`cached`], [`evicts`], [`puts`], [`cache_config`], [`key!`] |
+//! | Make a cache | [`Cache::builder`] with `cachekit_redis::RedisBackend`, or [`Cache::memory`] |
+//! | Evict at commit | `Tx` (features `postgres`, `mysql`, `sqlite`), [`UnitOfWork`], [`EventBus`] |
+//! | Do without attributes | [`Cache::entry`], [`Cache::entries`], [`Cache::write`], [`Cache::evict`] |
+//! | Serve hits from process memory | [`NearCache`] |
+//! | Test your own code | [`Cache::scope`], [`Cache::record`], [`KeyCheck`] |
+//! | Write a backend | [`backend`] |
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]
