@@ -13,9 +13,9 @@ pub trait Returned<V>: Sized {
     #[doc(hidden)]
     const OPTIONAL: bool;
 
-    /// The value, or an `Err` unchanged.
+    /// The value, or an `Err` unchanged. Not a method, since every type would have it.
     #[doc(hidden)]
-    fn split(self) -> Result<Option<V>, Self>;
+    fn split(this: Self) -> Result<Option<V>, Self>;
 
     /// Undoes `split`. `None` if the type must hold a value and there is none.
     #[doc(hidden)]
@@ -30,8 +30,8 @@ pub(crate) fn rejoin<V, R: Returned<V>>(value: Option<V>) -> R {
 impl<V> Returned<V> for V {
     const OPTIONAL: bool = false;
 
-    fn split(self) -> Result<Option<V>, Self> {
-        Ok(Some(self))
+    fn split(this: Self) -> Result<Option<V>, Self> {
+        Ok(Some(this))
     }
 
     fn join(value: Option<V>) -> Option<Self> {
@@ -42,8 +42,8 @@ impl<V> Returned<V> for V {
 impl<V> Returned<V> for Option<V> {
     const OPTIONAL: bool = true;
 
-    fn split(self) -> Result<Option<V>, Self> {
-        Ok(self)
+    fn split(this: Self) -> Result<Option<V>, Self> {
+        Ok(this)
     }
 
     fn join(value: Option<V>) -> Option<Self> {
@@ -54,8 +54,8 @@ impl<V> Returned<V> for Option<V> {
 impl<V, E> Returned<V> for Result<V, E> {
     const OPTIONAL: bool = false;
 
-    fn split(self) -> Result<Option<V>, Self> {
-        self.map(Some).map_err(Err)
+    fn split(this: Self) -> Result<Option<V>, Self> {
+        this.map(Some).map_err(Err)
     }
 
     fn join(value: Option<V>) -> Option<Self> {
@@ -66,8 +66,8 @@ impl<V, E> Returned<V> for Result<V, E> {
 impl<V, E> Returned<V> for Result<Option<V>, E> {
     const OPTIONAL: bool = true;
 
-    fn split(self) -> Result<Option<V>, Self> {
-        self.map_err(Err)
+    fn split(this: Self) -> Result<Option<V>, Self> {
+        this.map_err(Err)
     }
 
     fn join(value: Option<V>) -> Option<Self> {
@@ -86,7 +86,7 @@ pub trait ReturnedRows<Id, V>: Sized {
 
     /// The map, or an `Err` unchanged.
     #[doc(hidden)]
-    fn split(self) -> Result<Self::Map, Self>;
+    fn split(this: Self) -> Result<Self::Map, Self>;
 
     #[doc(hidden)]
     fn join(rows: Self::Map) -> Self;
@@ -120,8 +120,8 @@ macro_rules! infallible_rows {
         impl<V, $($generics)*> ReturnedRows<Id, V> for $map {
             type Map = Self;
 
-            fn split(self) -> Result<Self, Self> {
-                Ok(self)
+            fn split(this: Self) -> Result<Self, Self> {
+                Ok(this)
             }
 
             fn join(rows: Self) -> Self {
@@ -139,8 +139,8 @@ infallible_rows! {
 impl<Id, V, Map: Rows<Id, V>, E> ReturnedRows<Id, V> for Result<Map, E> {
     type Map = Map;
 
-    fn split(self) -> Result<Map, Self> {
-        self.map_err(Err)
+    fn split(this: Self) -> Result<Map, Self> {
+        this.map_err(Err)
     }
 
     fn join(rows: Map) -> Self {

@@ -141,7 +141,7 @@ async fn attempt<Id: Clone, V: Value, R: ReturnedRows<Id, V>, F: Future<Output =
         return Ok(rows);
     }
     let missing = lookup.missing().map(|place| ids[place].clone()).collect();
-    let mut rows = lookup.load(load(missing)).await.split()?;
+    let mut rows = R::split(lookup.load(load(missing)).await)?;
     let loaded: Vec<_> = lookup
         .missing()
         .map(|place| erase(rows.row(&ids[place])))

@@ -82,7 +82,7 @@ impl<V: Value> Entry<V> {
                 .keys
                 .splice(..0, self.keys.is_usable().then_some(self.keys));
             let mut fences = lookup.fence(eviction.clone()).await;
-            let value = match fences.hold(pin!(write)).await.split() {
+            let value = match R::split(fences.hold(pin!(write)).await) {
                 Ok(value) => value,
                 Err(failure) => return failure,
             };

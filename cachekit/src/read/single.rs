@@ -123,7 +123,7 @@ async fn attempt<V: Value, R: Returned<V>>(
     if let Some(hit) = found(lookup) {
         return Ok(hit);
     }
-    let value = lookup.load(load).await.split()?;
+    let value = R::split(lookup.load(load).await)?;
     lookup.fill(&[erase(value.as_ref())]).await;
     Ok(found(lookup).unwrap_or_else(|| rejoin(value)))
 }

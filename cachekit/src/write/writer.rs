@@ -84,7 +84,7 @@ impl<'a, V> Write<'a, V> {
             amendments,
         } = self;
         let mut fences = begin(&cache, work.as_ref(), eviction.clone()).await;
-        let value = match fences.hold(pin!(body)).await.split() {
+        let value = match R::split(fences.hold(pin!(body)).await) {
             Ok(value) => value,
             Err(failure) => return failure,
         };
