@@ -4,29 +4,34 @@
 //! not slow each other.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 
 use papaya::Guard;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::Item;
 
 /// What one item costs beyond its key and value.
-const OVERHEAD: u64 = 256;
+const OVERHEAD: u64 = 320;
 /// How many items each insert checks for being dead, so that dead ones do not wait for a full map.
 const SWEEP: usize = 2;
 /// Removed items are freed in batches, but not once they weigh this much.
 const FREE_AT_ONCE: u64 = 64 << 10;
 
 pub(super) struct Store {
-    map: papaya::HashMap<Arc<str>, Slot, foldhash::fast::RandomState>,
+    /// By the key's hash, so that the key itself can lie beside its item. Keys that collide
+    /// replace each other.
+    map: papaya::HashMap<u64, Slot, BuildHasherDefault<Prehashed>>,
+    hasher: foldhash::fast::RandomState,
     /// Held for every change to the map.
     clock: Mutex<Clock>,
     capacity: u64,
 }
 
 struct Slot {
+    key: SmallVec<[u8; 48]>,
     item: Item,
     weight: u64,
     serial: u64,
@@ -34,10 +39,27 @@ struct Slot {
 
 #[derive(Default)]
 struct Clock {
-    /// Oldest first. A serial that the map no longer has marks an item that is gone.
-    ring: VecDeque<(Arc<str>, u64)>,
+    /// Hashes and serials, oldest first. A serial that the map no longer has marks an item that is gone.
+    ring: VecDeque<(u64, u64)>,
     weight: u64,
     serials: u64,
+}
+
+#[derive(Default)]
+struct Prehashed(u64);
+
+impl Hasher for Prehashed {
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    #[inline]
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+
+    fn write(&mut self, _: &[u8]) {}
 }
 
 #[inline]
@@ -51,6 +73,7 @@ impl Store {
     pub fn new(capacity: u64) -> Self {
         Self {
             map: papaya::HashMap::default(),
+            hasher: Default::default(),
             clock: Mutex::default(),
             capacity,
         }
@@ -58,12 +81,19 @@ impl Store {
 
     #[inline]
     pub fn with<T>(&self, key: &str, read: impl FnOnce(&Item) -> Option<T>) -> Option<T> {
-        read(&self.map.get(key, &self.map.guard())?.item)
+        let guard = self.map.guard();
+        let slot = self.map.get(&self.hash(key), &guard)?;
+        (*slot.key == *key.as_bytes()).then(|| read(&slot.item))?
+    }
+
+    #[inline]
+    fn hash(&self, key: &str) -> u64 {
+        self.hasher.hash_one(key)
     }
 
     pub fn remove(&self, key: &str) {
         let guard = self.map.guard();
-        self.take(&mut self.clock.lock(), key, &guard);
+        self.take(&mut self.clock.lock(), self.hash(key), &guard);
     }
 
     /// Inserts unless `still_wanted`, asked under the same lock as [`Self::remove`], says no.
@@ -78,23 +108,24 @@ impl Store {
         if weight > self.capacity / 4 {
             return;
         }
-        let guard = self.map.guard();
+        let (hash, guard) = (self.hash(key), self.map.guard());
         let mut clock = self.clock.lock();
         if !still_wanted() {
             return;
         }
-        self.take(&mut clock, key, &guard);
+        self.take(&mut clock, hash, &guard);
         clock.weight += weight;
         self.make_room(&mut clock, is_alive, &guard);
         clock.serials += 1;
-        let (key, serial) = (Arc::<str>::from(key), clock.serials);
-        clock.ring.push_back((key.clone(), serial));
+        let serial = clock.serials;
+        clock.ring.push_back((hash, serial));
         let slot = Slot {
+            key: key.as_bytes().into(),
             item,
             weight,
             serial,
         };
-        self.map.insert(key, slot, &guard);
+        self.map.insert(hash, slot, &guard);
     }
 
     fn make_room(&self, clock: &mut Clock, is_alive: impl Fn(&Item) -> bool, guard: &impl Guard) {
@@ -105,23 +136,23 @@ impl Store {
             if !full && visited >= SWEEP {
                 return;
             }
-            let Some((key, serial)) = clock.ring.pop_front() else {
+            let Some((hash, serial)) = clock.ring.pop_front() else {
                 return;
             };
-            let Some(slot) = self.map.get(&key, guard).filter(|s| s.serial == serial) else {
+            let Some(slot) = self.map.get(&hash, guard).filter(|s| s.serial == serial) else {
                 continue;
             };
             let spared = !full || (visited < lap && slot.item.used.swap(false, Relaxed));
             if spared && is_alive(&slot.item) {
-                clock.ring.push_back((key, serial));
+                clock.ring.push_back((hash, serial));
             } else {
-                self.take(clock, &key, guard);
+                self.take(clock, hash, guard);
             }
         }
     }
 
-    fn take(&self, clock: &mut Clock, key: &str, guard: &impl Guard) {
-        if let Some(slot) = self.map.remove(key, guard) {
+    fn take(&self, clock: &mut Clock, hash: u64, guard: &impl Guard) {
+        if let Some(slot) = self.map.remove(&hash, guard) {
             clock.weight -= slot.weight;
             if slot.weight >= FREE_AT_ONCE {
                 guard.flush();
