@@ -35,6 +35,8 @@ pub struct Cache {
     pub(crate) inner: Arc<Inner>,
 }
 
+/// Aligned, so that threads which clone the cache do not slow those which read these fields.
+#[repr(align(128))]
 pub(crate) struct Inner {
     pub config: Config,
     pub namespace: Namespace,

@@ -100,15 +100,18 @@ impl Cache {
     }
 
     pub(crate) async fn read(&self, names: Vec<Bytes>) -> Result<Vec<Reading>, BackendError> {
-        let backend = &self.inner.link.backend;
-        if names.len() <= CHUNK_KEYS {
-            return self
-                .call(Patience::Full, names.len(), backend.read(names))
-                .await;
+        if names.len() > CHUNK_KEYS {
+            return Box::pin(self.read_in_chunks(names)).await;
         }
+        let count = names.len();
+        self.call(Patience::Full, count, self.inner.link.backend.read(names))
+            .await
+    }
+
+    async fn read_in_chunks(&self, names: Vec<Bytes>) -> Result<Vec<Reading>, BackendError> {
         let mut readings = Vec::with_capacity(names.len());
         for chunk in names.chunks(CHUNK_KEYS) {
-            let call = backend.read(chunk.to_vec());
+            let call = self.inner.link.backend.read(chunk.to_vec());
             readings.extend(self.call(Patience::Full, chunk.len(), call).await?);
         }
         Ok(readings)

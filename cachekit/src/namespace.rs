@@ -1,6 +1,10 @@
 //! The names of a cache's keys in its backend. These bytes are a stored format.
 
+use std::collections::BTreeSet;
+
 use bytes::{BufMut, Bytes, BytesMut};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use crate::Key;
 
@@ -27,20 +31,33 @@ pub(crate) enum Role<'a> {
     Shared,
 }
 
+/// Every read copies these names, and threads would contend for a reference count. Each distinct
+/// one is kept for the life of the process.
+fn interned(name: String) -> Bytes {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock();
+    let name = names.get(&*name).copied().unwrap_or_else(|| name.leak());
+    names.insert(name);
+    Bytes::from_static(name.as_bytes())
+}
+
 impl Namespace {
     pub fn new(label: &str) -> Self {
         let prefix = format!("{}:", crate::key::escape(label));
         Self {
             label: label.into(),
-            stamp: format!("{prefix}{MARK}").into(),
-            window: format!("{prefix}{MARK}{MARK}").into(),
+            stamp: interned(format!("{prefix}{MARK}")),
+            window: interned(format!("{prefix}{MARK}{MARK}")),
             ping: format!("{prefix}{MARK}{MARK}ping").into(),
             prefix: prefix.into(),
         }
     }
 
     pub fn entry(&self, key: &Key) -> Bytes {
-        [&self.prefix, key.as_str()].concat().into()
+        // One allocation for the text and its reference count.
+        let mut name = SmallVec::<[u8; 64]>::from_slice(self.prefix.as_bytes());
+        name.extend_from_slice(key.as_str().as_bytes());
+        Bytes::from_owner(name)
     }
 
     /// Like [`Self::entry`], but many names share `arena`'s allocation.

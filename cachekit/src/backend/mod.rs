@@ -36,7 +36,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Applies `steps`, each atomically, and replies in their order.
     ///
-    /// Steps on one server take effect in that order. After an error, any of them may have.
+    /// Steps on one key take effect in that order. After an error, any of them may have.
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>>;
 
     /// Checks that reads and steps would both work now, and names the cause if not.

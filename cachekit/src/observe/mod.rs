@@ -80,8 +80,14 @@ impl Observer {
         }
     }
 
-    pub fn counters(&self, template: &'static str) -> Arc<TemplateCounters> {
-        self.templates.with(template, Arc::clone)
+    /// Lends a template's counters. A clone for each call would make threads contend.
+    #[inline]
+    pub fn counters<T>(
+        &self,
+        template: &'static str,
+        with: impl FnOnce(&Arc<TemplateCounters>) -> T,
+    ) -> T {
+        self.templates.with(template, with)
     }
 
     #[inline]
@@ -95,8 +101,8 @@ impl Observer {
 
     /// Reports an event of the read path.
     #[inline]
-    pub fn read(&self, counters: &TemplateCounters, event: Event, subject: Subject<'_>) {
-        counters.count(event);
+    pub fn read(&self, template: &'static str, event: Event, subject: Subject<'_>) {
+        self.counters(template, |counters| counters.count(event));
         self.announce(event, subject);
     }
 
@@ -145,8 +151,8 @@ impl Observer {
     }
 
     /// Says once per template why its values are not cached.
-    pub fn unstorable(&self, counters: &TemplateCounters, name: &[u8], why: &dyn fmt::Display) {
-        if !counters.warned.swap(true, Relaxed) {
+    pub fn unstorable(&self, template: &'static str, name: &[u8], why: &dyn fmt::Display) {
+        if !self.counters(template, |counters| counters.warned.swap(true, Relaxed)) {
             tracing::warn!(
                 target: "cachekit",
                 namespace = &*self.namespace.label,
@@ -160,12 +166,14 @@ impl Observer {
     /// The audit found that the entry, written by `writer`, differed from the function's result.
     pub fn audit_mismatch(
         &self,
-        counters: &TemplateCounters,
+        template: &'static str,
         loaded: Subject<'_>,
         cached_version: Option<Version>,
         writer: Instance,
     ) {
-        counters.audit_mismatches.fetch_add(1, Relaxed);
+        self.counters(template, |counters| {
+            counters.audit_mismatches.fetch_add(1, Relaxed)
+        });
         tracing::warn!(
             target: "cachekit",
             event = "audit_mismatch",

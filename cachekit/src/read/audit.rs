@@ -52,7 +52,7 @@ impl Lookup<'_> {
                 began: self.began,
             };
             let observer = &self.cache.inner.observer;
-            observer.audit_mismatch(&self.counters, loaded, current.version, current.writer);
+            observer.audit_mismatch(self.template, loaded, current.version, current.writer);
         }
     }
 }

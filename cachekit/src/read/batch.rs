@@ -81,7 +81,7 @@ impl<Id: Clone, V: Value> Entries<Id, V> {
     ///
     /// `load` runs once, with the distinct ids that are missing, or not at all. An id that it
     /// leaves out is cached as a row that does not exist.
-    pub fn or_load<R, F>(self, load: impl FnOnce(Vec<Id>) -> F) -> impl Future<Output = R>
+    pub fn or_load<R, F>(mut self, load: impl FnOnce(Vec<Id>) -> F) -> impl Future<Output = R>
     where
         R: ReturnedRows<Id, V>,
         F: Future<Output = R>,
@@ -92,7 +92,8 @@ impl<Id: Clone, V: Value> Entries<Id, V> {
                 keys,
                 tags,
             } = self.keys;
-            let mut lookup = Lookup::new(self.cache, self.settings, &self.hooks, &keys, &tags);
+            let mut lookup =
+                Lookup::new(&self.cache, &mut self.settings, &self.hooks, &keys, &tags);
             attempt(&mut lookup, &mut ids, load)
                 .await
                 .unwrap_or_else(|failure| {
@@ -120,7 +121,8 @@ impl<Id: Clone, V: Value> Entries<Id, V> {
                 keys,
                 tags,
             } = self.keys;
-            let mut lookup = Lookup::new(self.cache, self.settings, &self.hooks, &keys, &tags);
+            let mut lookup =
+                Lookup::new(&self.cache, &mut self.settings, &self.hooks, &keys, &tags);
             let failure = match attempt(&mut lookup, &mut ids, load).await {
                 Ok(rows) => return rows,
                 Err(failure) => failure,

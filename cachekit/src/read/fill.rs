@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -31,7 +32,12 @@ impl Row<'_> {
 
 impl Lookup<'_> {
     /// Takes one value for each missing key, in order.
-    pub async fn fill(&mut self, values: &[Option<&Erased>]) {
+    pub fn fill<'f>(&'f mut self, values: &'f [Option<&Erased>]) -> BoxFuture<'f, ()> {
+        // Boxed, to keep it out of a hit's future and out of the code made for each function.
+        Box::pin(self.fill_and_share(values))
+    }
+
+    async fn fill_and_share(&mut self, values: &[Option<&Erased>]) {
         let version = |value: &Option<&Erased>| self.kind.version((*value)?);
         let versions: SmallVec<[_; 1]> = values.iter().map(version).collect();
         self.end_load(Loaded::Ok, &versions);
@@ -159,7 +165,7 @@ impl Lookup<'_> {
                 .kind
                 .encode(value, inner.config.max_value_size, &mut body.bytes)
         {
-            inner.observer.unstorable(&self.counters, &item.name, &why);
+            inner.observer.unstorable(self.template, &item.name, &why);
             refuse(Refusal::Unstorable);
             return None;
         }

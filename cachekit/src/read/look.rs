@@ -1,6 +1,7 @@
 //! Looking for values: in the near cache, then with one read of the backend.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -221,7 +222,7 @@ impl Lookup<'_> {
                 kind: (self.kind.id(), self.settings.schema),
                 value: hit.value.clone(),
                 version,
-                counters: self.counters.clone(),
+                counters: self.counters(Arc::clone),
             };
             let key = inner.namespace.text(&self.items[place].name);
             near.admit(admission.ticket, key, held, &hit.payload, life);

@@ -23,14 +23,14 @@ use crate::write::{Debt, Target};
 use crate::{Cache, Key, Version};
 
 pub(super) struct Lookup<'k> {
-    pub cache: Cache,
-    pub settings: Settings,
+    pub cache: &'k Cache,
+    pub settings: &'k mut Settings,
     pub kind: &'k dyn Kind,
     /// The type's fingerprint and the schema.
     pub shape: u64,
     pub items: SmallVec<[Item; 1]>,
     pub stamps: Stamps,
-    pub counters: Arc<TemplateCounters>,
+    pub template: &'static str,
     pub began: Instant,
     /// Loads that this instance had begun without a lease when this call arrived.
     pub arrived: u64,
@@ -88,13 +88,18 @@ pub(super) enum Status {
 }
 
 impl<'k> Lookup<'k> {
-    pub fn one(cache: Cache, settings: Settings, kind: &'k dyn Kind, key: &Key) -> Self {
+    pub fn one(
+        cache: &'k Cache,
+        settings: &'k mut Settings,
+        kind: &'k dyn Kind,
+        key: &Key,
+    ) -> Self {
         Self::new(cache, settings, kind, std::slice::from_ref(key), &[])
     }
 
     pub fn new(
-        cache: Cache,
-        settings: Settings,
+        cache: &'k Cache,
+        settings: &'k mut Settings,
         kind: &'k dyn Kind,
         keys: &[Key],
         own_tags: &[(usize, Key)],
@@ -126,9 +131,7 @@ impl<'k> Lookup<'k> {
         });
         Self {
             shape: kind.fingerprint().wrapping_add(settings.schema.into()),
-            counters: inner
-                .observer
-                .counters(keys.first().map_or("(none)", Key::template)),
+            template: keys.first().map_or("(none)", Key::template),
             began: Instant::now(),
             arrived: inner.flights.arrive(),
             leases: None,
@@ -178,7 +181,7 @@ impl<'k> Lookup<'k> {
 
     /// Wraps the function's body. Its result goes to `fill`, or is followed by a `fall_back`.
     pub fn load<F: Future>(&mut self, body: F) -> Enclosed<F> {
-        self.counters.load_began();
+        self.counters(|counters| counters.load_began());
         self.loading_since = Some(Instant::now());
         let names = self.missing().map(|place| self.items[place].name.clone());
         enclose(names.collect(), body)
@@ -283,11 +286,15 @@ impl<'k> Lookup<'k> {
         let Some(began) = self.loading_since.take() else {
             return;
         };
-        self.counters.load_ended(began.elapsed());
+        self.counters(|counters| counters.load_ended(began.elapsed()));
         for (nth, place) in self.missing().enumerate() {
             let version = versions.get(nth).copied().flatten();
             self.report(place, Event::Load(how), version, began);
         }
+    }
+
+    pub fn counters<T>(&self, with: impl FnOnce(&Arc<TemplateCounters>) -> T) -> T {
+        self.cache.inner.observer.counters(self.template, with)
     }
 
     pub fn report(&self, place: usize, event: Event, version: Option<Version>, began: Instant) {
@@ -299,7 +306,7 @@ impl<'k> Lookup<'k> {
         self.cache
             .inner
             .observer
-            .read(&self.counters, event, subject);
+            .read(self.template, event, subject);
     }
 }
 

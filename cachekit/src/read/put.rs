@@ -58,12 +58,12 @@ impl Cache {
 
 impl<V: Value> Entry<V> {
     /// [`Cache::put_if_newer`], with this entry's TTL, tags and schema.
-    pub async fn put_if_newer(self, value: &V, version: impl Into<Version>) -> Put {
+    pub async fn put_if_newer(mut self, value: &V, version: impl Into<Version>) -> Put {
         let version = version.into();
         if !self.keys.is_usable() || !self.cache.inner.config.enabled {
             return Put::Evicted;
         }
-        let mut lookup = Lookup::one(self.cache, self.settings, &self.hooks, &self.keys);
+        let mut lookup = Lookup::one(&self.cache, &mut self.settings, &self.hooks, &self.keys);
         lookup.put(value, version).await
     }
 
@@ -72,12 +72,12 @@ impl<V: Value> Entry<V> {
     /// `eviction` names whatever else the write makes stale. If another write touches the key
     /// meanwhile, neither stores, and the next reader loads.
     pub fn write_through<R: Returned<V>>(
-        self,
+        mut self,
         mut eviction: Eviction,
         write: impl Future<Output = R>,
     ) -> impl Future<Output = R> {
         Box::pin(async move {
-            let mut lookup = Lookup::one(self.cache, self.settings, &self.hooks, &self.keys);
+            let mut lookup = Lookup::one(&self.cache, &mut self.settings, &self.hooks, &self.keys);
             eviction
                 .keys
                 .splice(..0, self.keys.is_usable().then_some(self.keys));
@@ -166,7 +166,7 @@ impl Lookup<'_> {
         let began = Instant::now();
         let version = value.and_then(|value| self.kind.version(value));
         if let Some(version) = version {
-            fences.amend(&self.cache, eviction.version(version));
+            fences.amend(self.cache, eviction.version(version));
         }
         let row = Row {
             place: 0,

@@ -74,10 +74,13 @@ impl<V: Value> Entry<V> {
     ///
     /// Concurrent callers, on all instances, share one load. A load that a write overtakes is
     /// returned to its caller and not stored. If the backend fails, `load` runs.
-    pub fn or_load<R: Returned<V>>(self, load: impl Future<Output = R>) -> impl Future<Output = R> {
+    pub fn or_load<R: Returned<V>>(
+        mut self,
+        load: impl Future<Output = R>,
+    ) -> impl Future<Output = R> {
         // Boxed, so that the caller's future stays small and a near hit has little to move.
         Box::pin(async move {
-            let mut lookup = Lookup::one(self.cache, self.settings, &self.hooks, &self.keys);
+            let mut lookup = Lookup::one(&self.cache, &mut self.settings, &self.hooks, &self.keys);
             attempt(&mut lookup, pin!(load))
                 .await
                 .unwrap_or_else(|failure| {
@@ -96,7 +99,7 @@ impl<V: Value> Entry<V> {
     ) -> impl Future<Output = R> {
         self.settings.stale_if_error = stale_if_error.min(LONGEST);
         Box::pin(async move {
-            let mut lookup = Lookup::one(self.cache, self.settings, &self.hooks, &self.keys);
+            let mut lookup = Lookup::one(&self.cache, &mut self.settings, &self.hooks, &self.keys);
             let failure = match attempt(&mut lookup, pin!(load)).await {
                 Ok(result) => return result,
                 Err(failure) => failure,
@@ -107,8 +110,8 @@ impl<V: Value> Entry<V> {
     }
 
     /// The cached value, if there is one. It loads nothing and waits for no load.
-    pub async fn get(self) -> Option<V> {
-        let mut lookup = Lookup::one(self.cache, self.settings, &self.hooks, &self.keys);
+    pub async fn get(mut self) -> Option<V> {
+        let mut lookup = Lookup::one(&self.cache, &mut self.settings, &self.hooks, &self.keys);
         lookup.peek().await;
         unerase(lookup.take_found(0)?)
     }

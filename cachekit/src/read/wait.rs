@@ -160,7 +160,7 @@ impl Lookup<'_> {
 
     fn count_wait(&self, waiting: &mut Waiting) {
         if !std::mem::replace(&mut waiting.counted, true) {
-            self.counters.waited();
+            self.counters(|counters| counters.waited());
         }
     }
 

@@ -91,7 +91,7 @@ impl<'de> Decoder<'de> {
 
 #[inline]
 fn utf8(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|_| Rejected)
+    simdutf8::basic::from_utf8(bytes).map_err(|_| Rejected)
 }
 
 macro_rules! by_the_next_item {
@@ -103,16 +103,31 @@ macro_rules! by_the_next_item {
     )*};
 }
 
+macro_rules! integers {
+    ($($method:ident)*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            match self.reader.unsigned() {
+                Some(number) => visitor.visit_u64(number),
+                None => self.visit(&[], visitor),
+            }
+        }
+    )*};
+}
+
 impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     type Error = Rejected;
 
     by_the_next_item! {
         deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
-        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
-        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64()
         deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
         deserialize_unit() deserialize_seq() deserialize_map()
         deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize)
+    }
+
+    integers! {
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64
     }
 
     // `flatten`, untagged and internally tagged enums come this way.

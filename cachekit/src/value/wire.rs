@@ -16,6 +16,9 @@ impl serde::de::Error for Rejected {
 }
 
 pub(super) const NIL: u8 = Marker::Null.to_u8();
+const U8: u8 = Marker::U8.to_u8();
+const U16: u8 = Marker::U16.to_u8();
+const U32: u8 = Marker::U32.to_u8();
 
 /// A scalar, or the header of a collection.
 #[derive(Clone, Copy)]
@@ -81,6 +84,20 @@ impl<'de> Reader<'de> {
             Marker::Map32 => Item::Map(self.count::<4>()?),
             _ => return Err(Rejected),
         })
+    }
+
+    /// Consumes the next item if it is unsigned and fits 32 bits. Small enough to inline in a long list.
+    #[inline(always)]
+    pub fn unsigned(&mut self) -> Option<u64> {
+        let (number, rest) = match *self.rest {
+            [n @ 0..=0x7F, ref rest @ ..] => (n.into(), rest),
+            [U8, n, ref rest @ ..] => (n.into(), rest),
+            [U16, a, b, ref rest @ ..] => (u16::from_be_bytes([a, b]).into(), rest),
+            [U32, a, b, c, d, ref rest @ ..] => (u32::from_be_bytes([a, b, c, d]).into(), rest),
+            _ => return None,
+        };
+        self.rest = rest;
+        Some(number)
     }
 
     /// Consumes the next item if it is nil.
