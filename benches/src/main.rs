@@ -1,6 +1,6 @@
 //! Benchmarks of cachekit beside its peers, on private servers that it starts itself.
 //!
-//! `cargo run --release -p cachekit-benches` runs them all. docs/performance.md has the figures.
+//! `cargo bench -p cachekit-benches` runs them all. docs/performance.md has the figures.
 
 mod cdc;
 mod compile;
@@ -33,6 +33,12 @@ struct Options {
     /// Uses small sizes, to check that the suites run.
     #[arg(long)]
     small: bool,
+    /// The runtime's worker threads. Default: one for each core.
+    #[arg(long)]
+    workers: Option<std::num::NonZeroUsize>,
+    /// Passed by `cargo bench`.
+    #[arg(long, hide = true)]
+    bench: bool,
     /// Runs as the `cdc` suite's follower.
     #[arg(long, hide = true, value_names = ["REDIS", "DATABASE"])]
     follow: Vec<String>,
@@ -60,14 +66,22 @@ impl Options {
     }
 }
 
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<()> {
     let options = Options::parse();
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Some(workers) = options.workers {
+        runtime.worker_threads(workers.get());
+    }
+    runtime.enable_all().build()?.block_on(run(options))
+}
+
+async fn run(options: Options) -> anyhow::Result<()> {
     if let [redis, database] = &options.follow[..] {
         return cdc::follow(redis, database).await;
     }
-    if cfg!(debug_assertions) {
-        eprintln!("This is a debug build: its figures mean nothing. Add --release.");
+    if !options.bench {
+        eprintln!("These are benchmarks: run them with `cargo bench`.");
+        return Ok(());
     }
     let chosen = Some(&options.suites[..]).filter(|suites| !suites.is_empty());
     for suite in chosen.unwrap_or(Suite::value_variants()) {

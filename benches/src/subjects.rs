@@ -152,10 +152,10 @@ macro_rules! subject {
 macro_rules! peer {
     ($call:ident, $cached:ident, $route:ident, $name:ident) => {
         #[concurrent_cached(
-                            map_error = |error| anyhow::Error::from(error),
-                            ty = "cached::AsyncRedisCache<Key, Value>",
-                            create = { peer_store(stringify!($name), Route::$route).await }
-                        )]
+                                    map_error = |error| anyhow::Error::from(error),
+                                    ty = "cached::AsyncRedisCache<Key, Value>",
+                                    create = { peer_store(stringify!($name), Route::$route).await }
+                                )]
         async fn $cached(key: Key) -> Result<Value, anyhow::Error> {
             Ok(load(&key))
         }

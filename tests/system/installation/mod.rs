@@ -84,12 +84,7 @@ async fn a_cached_function_runs_from_a_git_dependency() {
 async fn a_cached_function_runs_from_the_packaged_crates() {
     let packages = target_directory().join("package");
     let _ = fs::remove_dir_all(&packages);
-    output_of(
-        cargo(checkout())
-            .args(["package", "--workspace", "--no-verify", "--allow-dirty"])
-            // They depend on the harness, which is never published.
-            .args(["--exclude", "cachekit-benches"]),
-    );
+    output_of(cargo(checkout()).args(["package", "--workspace", "--no-verify", "--allow-dirty"]));
 
     let unpacked = Scratch::create();
     let mut patches = String::from("[patch.crates-io]\n");
