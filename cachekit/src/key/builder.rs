@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use arrayvec::ArrayString;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -43,12 +42,12 @@ impl KeyBuilder {
     #[inline]
     pub fn finish(&mut self, tail: &str) -> Key {
         self.literal(tail);
-        match self.failure {
-            None => Key {
-                text: self.text.fitted(),
-                template: self.template,
-            },
-            Some(failure) => unusable(self.template, failure),
+        if let Some(failure) = self.failure {
+            self.text = unusable(self.template, failure);
+        }
+        Key {
+            text: self.text.fitted(),
+            template: self.template,
         }
     }
 
@@ -65,7 +64,7 @@ impl KeyBuilder {
 }
 
 #[cold]
-fn unusable(template: &'static str, failure: Unencodable) -> Key {
+fn unusable(template: &'static str, failure: Unencodable) -> Text {
     static WARNED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let first_time = WARNED.lock().insert(template);
     if first_time {
@@ -75,7 +74,7 @@ fn unusable(template: &'static str, failure: Unencodable) -> Key {
             "a key cannot be built, so the call goes around the cache: {failure}"
         );
     }
-    let mut text = ArrayString::new();
-    text.push_str(UNUSABLE);
-    Key { text, template }
+    let mut text = Text::new();
+    _ = text.write_str(UNUSABLE);
+    text
 }

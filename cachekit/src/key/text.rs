@@ -40,11 +40,11 @@ impl Text {
 
     /// The text itself if it fits in a key, or else its start and its hash.
     #[inline]
-    pub(super) fn fitted(&self) -> ArrayString<MAX_LEN> {
-        match &self.spilled {
-            None => self.inline,
-            Some(long) => hashed(long),
+    pub(super) fn fitted(&mut self) -> ArrayString<MAX_LEN> {
+        if let Some(long) = &self.spilled {
+            self.inline = hashed(long);
         }
+        self.inline
     }
 
     #[cold]

@@ -1,14 +1,12 @@
 //! The running counts behind [`Stats`](super::Stats).
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::striped::Striped;
 use super::{Event, Got, Loaded, TemplateStats};
-
-const STRIPES: usize = 32;
 
 /// The upper bounds of the load latency buckets, in milliseconds.
 const LATENCY_BOUNDS: [u64; 12] = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000];
@@ -37,7 +35,7 @@ impl<T: Default> Labelled<T> {
 
 #[derive(Default)]
 pub(crate) struct TemplateCounters {
-    hits: [HitStripe; STRIPES],
+    hits: Striped<2>,
     joins: AtomicU64,
     fallbacks: AtomicU64,
     misses: AtomicU64,
@@ -55,32 +53,15 @@ pub(crate) struct TemplateCounters {
     pub(super) warned: AtomicBool,
 }
 
-/// On cache lines of its own, so that threads which count hits share none.
-#[derive(Default)]
-#[repr(align(128))]
-struct HitStripe {
-    near: AtomicU64,
-    backend: AtomicU64,
-}
-
-#[inline]
-fn this_threads_stripe() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static STRIPE: Cell<Option<usize>> = const { Cell::new(None) });
-    let stripe = STRIPE.get().unwrap_or_else(|| {
-        let stripe = THREADS.fetch_add(1, Relaxed);
-        STRIPE.set(Some(stripe));
-        stripe
-    });
-    stripe % STRIPES
-}
+const NEAR: usize = 0;
+const BACKEND: usize = 1;
 
 impl TemplateCounters {
     #[inline]
     pub(super) fn count(&self, event: Event) {
         let counter = match event {
-            Event::Get(Got::NearHit) => &self.hits[this_threads_stripe()].near,
-            Event::Get(Got::Hit) => &self.hits[this_threads_stripe()].backend,
+            Event::Get(Got::NearHit) => return self.hits.increment(NEAR),
+            Event::Get(Got::Hit) => return self.hits.increment(BACKEND),
             Event::Get(Got::Joined) => &self.joins,
             Event::Get(Got::Fallback) => &self.fallbacks,
             Event::Get(Got::Miss | Got::Fenced | Got::Unavailable) => &self.misses,
@@ -120,8 +101,8 @@ impl TemplateCounters {
         };
         let bucket = |(index, &bound)| (Duration::from_millis(bound), at_most(index + 1));
         TemplateStats {
-            near_hits: self.hits.iter().map(|s| s.near.load(Relaxed)).sum(),
-            hits: self.hits.iter().map(|s| s.backend.load(Relaxed)).sum(),
+            near_hits: self.hits.total(NEAR),
+            hits: self.hits.total(BACKEND),
             joins: self.joins.load(Relaxed),
             misses: self.misses.load(Relaxed),
             bypasses: self.bypasses.load(Relaxed),

@@ -9,6 +9,7 @@ mod event;
 mod metrics;
 mod recording;
 mod stats;
+mod striped;
 
 use std::fmt;
 use std::sync::Arc;
