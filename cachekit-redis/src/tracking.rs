@@ -38,7 +38,10 @@ pub(crate) struct Tracking {
 
 impl Tracking {
     pub fn add_watcher(&self, watcher: Arc<dyn Watcher>) {
-        self.watchers.send_modify(|all| all.push(watcher));
+        self.watchers.send_modify(|all| {
+            all.retain(|watcher| !watcher.is_closed());
+            all.push(watcher);
+        });
         self.is_wanted.store(true, Ordering::Release);
     }
 

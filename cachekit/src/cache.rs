@@ -48,6 +48,14 @@ pub(crate) struct Inner {
     pub observer: Observer,
 }
 
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if let Some(near) = &self.near {
+            near.close();
+        }
+    }
+}
+
 impl Cache {
     /// Starts to configure a cache over `backend`.
     pub fn builder(backend: impl Backend) -> CacheBuilder {

@@ -1,5 +1,6 @@
 //! The near cache on one real server. tests/redis has the other topologies and the faults.
 
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use cachekit::{Cache, Entry, Eviction, MemoryBackend, NearCache, key};
@@ -211,4 +212,27 @@ async fn a_near_hit_allocates_only_the_values_clone() {
         assert_eq!(allocation_counter::measure(hit).count_total, 1);
     };
     Cache::memory().scope(test).await;
+}
+
+#[tokio::test]
+async fn a_dropped_cache_frees_its_near_values_although_its_backend_lives_on() {
+    #[derive(Clone, serde::Serialize, serde::Deserialize)]
+    struct Tracked(#[serde(skip, default = "counted")] Arc<()>, u8);
+    fn counted() -> Arc<()> {
+        static ALIVE: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+        ALIVE.clone()
+    }
+    let alive = || Arc::strong_count(&counted()) - 2;
+    let redis = Redis::start().await;
+    let backend = RedisBackend::open(redis.url()).unwrap();
+    let builder = Cache::builder(backend.clone()).timeout(PATIENCE);
+    let cache = builder.near_cache(NearCache::relaxed(FOR_EVER)).build();
+    eventually("the value is kept", || async {
+        let load = async { Tracked(counted(), 1) };
+        drop(cache.entry::<Tracked>(price_key()).or_load(load).await.0);
+        alive() == 1
+    })
+    .await;
+    drop(cache);
+    assert_eq!(alive(), 0);
 }

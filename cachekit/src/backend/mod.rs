@@ -84,6 +84,11 @@ pub trait Watcher: Send + Sync + 'static {
 
     /// Completes when the near cache is in use and would like a newer [`confirm`](Self::confirm).
     fn wants_confirmation(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>>;
+
+    /// Whether its cache has been dropped, so that the backend can forget it.
+    fn is_closed(&self) -> bool {
+        false
+    }
 }
 
 /// Lets several caches share one backend.

@@ -45,6 +45,7 @@ pub(crate) struct Near {
     /// The first hit after this asks for a new confirmation.
     ask_after: AtomicU64,
     asking: Notify,
+    closed: AtomicBool,
     resets: AtomicU64,
     entry_changes: Box<[AtomicU64]>,
     tag_changes: Box<[AtomicU64]>,
@@ -87,11 +88,18 @@ impl Near {
             confirmed_until: AtomicU64::new(0),
             ask_after: AtomicU64::new(0),
             asking: Notify::new(),
+            closed: AtomicBool::new(false),
             resets: AtomicU64::new(0),
             entry_changes: stripes(),
             tag_changes: stripes(),
             hasher: Default::default(),
         }
+    }
+
+    /// Frees the values now, since a shared backend may hold on to its watcher.
+    pub fn close(&self) {
+        self.closed.store(true, SeqCst);
+        self.store.clear();
     }
 
     /// The time that writers must wait for this near cache.
@@ -229,6 +237,10 @@ impl Watcher for Near {
 
     fn wants_confirmation(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
         Box::pin(self.asking.notified())
+    }
+
+    fn is_closed(&self) -> bool {
+        self.closed.load(SeqCst)
     }
 }
 

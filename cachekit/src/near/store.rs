@@ -96,6 +96,13 @@ impl Store {
         self.take(&mut self.clock.lock(), self.hash(key), &guard);
     }
 
+    pub fn clear(&self) {
+        let (guard, mut clock) = (self.map.guard(), self.clock.lock());
+        self.map.clear(&guard);
+        *clock = Clock::default();
+        guard.flush();
+    }
+
     /// Inserts unless `still_wanted`, asked under the same lock as [`Self::remove`], says no.
     pub fn insert_if(
         &self,
