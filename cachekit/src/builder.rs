@@ -104,7 +104,16 @@ impl CacheBuilder {
     ///
     /// A difference means that some write did not evict. It is logged as `audit_mismatch`,
     /// counted and repaired. A write that races with the audit is never reported.
+    ///
+    /// # Panics
+    ///
+    /// If `share` is not from 0 to 1, since a percentage would audit every hit.
+    #[track_caller]
     pub fn audit(mut self, share: f64) -> Self {
+        assert!(
+            (0.0..=1.0).contains(&share),
+            "the audit's share is from 0 to 1, not {share}: for 5% write 0.05"
+        );
         self.config.audit = share;
         self
     }

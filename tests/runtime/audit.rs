@@ -75,3 +75,20 @@ async fn the_given_share_of_hits_is_audited() {
         audits(&cache)
     );
 }
+
+#[tokio::test]
+async fn a_function_can_opt_out() {
+    #[cachekit::cached(cache = cache, key = "price", skip(now), audit = false)]
+    async fn clock(cache: &Cache, now: u64) -> u64 {
+        now
+    }
+    let cache = Rig::memory().builder().audit(1.0).build();
+    assert_eq!((clock(&cache, 1).await, clock(&cache, 2).await), (1, 1));
+    assert_eq!(audits(&cache), (0, 0));
+}
+
+#[test]
+#[should_panic = "for 5% write 0.05"]
+fn a_percentage_is_refused() {
+    _ = Rig::memory().builder().audit(5.0);
+}

@@ -8,3 +8,6 @@ macro_rules! pages {
 }
 
 pages!(attributes, features, migrating, observability);
+
+#[doc = include_str!("../../README.md")]
+mod readme {}

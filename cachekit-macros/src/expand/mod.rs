@@ -154,6 +154,7 @@ impl Expansion<'_> {
         for (name, function) in [("version", &options.version), ("unless", &options.unless)] {
             calls.extend(function.as_ref().map(|f| call(name, &moving(f))));
         }
+        calls.extend(options.audit.as_ref().map(|audit| call("audit", audit)));
         calls
     }
 

@@ -28,6 +28,7 @@ const OPTIONS: &[(&str, &str, &[Role])] = &[
     ("stale_if_error", "stale_if_error = \"1h\"", &[Cached, Config]),
     ("lease", "lease = \"3s\"", &[Cached, Config]),
     ("near", "near = false", &[Cached, Config]),
+    ("audit", "audit = false", &[Cached, Config]),
     ("skip", "skip(argument)", &[Cached]),
     ("after_commit", "after_commit", &[Evicts, Puts, Config]),
     ("double_delete", "double_delete = \"500ms\"", &[Evicts, Puts, Config]),

@@ -48,6 +48,7 @@ pub(super) struct Settings {
     pub stale_if_error: Duration,
     pub near: bool,
     pub bypass: bool,
+    pub auditable: bool,
     /// Whether the caller can take "no such row" for an answer.
     pub optional: bool,
     /// Whether this call is audited, once the near cache has been tried.
@@ -89,6 +90,7 @@ impl<V: Value, Keys> Entry<V, Keys> {
                 stale_if_error: Duration::ZERO,
                 near: true,
                 bypass: false,
+                auditable: true,
                 optional: true,
                 audited: None,
             },
@@ -157,6 +159,14 @@ impl<V: Value, Keys> Entry<V, Keys> {
     /// Whether to use the cache's [`NearCache`](crate::NearCache), if it has one. Default: true.
     pub fn near(mut self, near: bool) -> Self {
         self.settings.near = near;
+        self
+    }
+
+    /// Whether the [audit](crate::CacheBuilder::audit) may check this entry. Default: true.
+    ///
+    /// Say false for a value that changes with no write, such as one that depends on the time.
+    pub fn audit(mut self, audit: bool) -> Self {
+        self.settings.auditable = audit;
         self
     }
 

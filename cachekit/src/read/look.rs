@@ -208,7 +208,7 @@ impl Lookup<'_> {
             .settings
             .refresh_after
             .is_some_and(|after| age >= after);
-        let is_audited = self.settings.audited == Some(true);
+        let is_audited = self.settings.auditable && self.settings.audited == Some(true);
         is_old
             .then_some(Got::Refresh)
             .or(is_audited.then_some(Got::Audit))
