@@ -15,7 +15,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::error::Failure;
 use crate::requests::Request;
-use crate::server::Server;
+
+#[cfg(test)]
+mod schedules;
 
 /// Further callers wait in their own futures, and so leave nothing behind when they give up.
 const QUEUE_LEN: usize = 4096;
@@ -80,7 +82,11 @@ pub(crate) struct Lane<R: Request> {
 }
 
 pub(crate) fn lane<R: Request>() -> (Entrance<R>, Lane<R>) {
-    let (sender, inbox) = mpsc::channel(QUEUE_LEN);
+    lane_with_room(QUEUE_LEN)
+}
+
+fn lane_with_room<R: Request>(room: usize) -> (Entrance<R>, Lane<R>) {
+    let (sender, inbox) = mpsc::channel(room);
     let queue = Queue {
         inbox,
         front: VecDeque::new(),
@@ -97,7 +103,7 @@ impl<R: Request> Lane<R> {
     }
 
     /// Sends calls to `server` until one finds that the connection must be replaced.
-    pub async fn serve(&mut self, server: &Server) -> BackendError {
+    pub async fn serve(&mut self, server: &R::Server) -> BackendError {
         let Self { queue, stranded } = self;
         let mut in_flight = FuturesUnordered::<BoxFuture<'_, _>>::new();
         // In a set, the pause ends only by its own waker, and not whenever the task is polled.
@@ -216,7 +222,7 @@ struct Flight<'a, R: Request> {
 
 impl<R: Request> Flight<'_, R> {
     /// Returns the answers' mean size, or why the connection must be replaced.
-    async fn send(mut self, server: &Server) -> Result<usize, BackendError> {
+    async fn send(mut self, server: &R::Server) -> Result<usize, BackendError> {
         let len = self.calls.iter().map(|call| call.requests.len()).sum();
         let mut batch = Vec::with_capacity(len);
         for call in &self.calls {

@@ -9,6 +9,7 @@ use crate::script;
 use crate::server::Server;
 
 pub(crate) trait Request: Send + Sync + Sized + 'static {
+    type Server: Sync;
     type Answer: Send + 'static;
 
     /// A batch takes no more callers once it has this many requests.
@@ -26,13 +27,14 @@ pub(crate) trait Request: Send + Sync + Sized + 'static {
 
     /// Returns one answer for each request of `batch`.
     fn send(
-        server: &Server,
+        server: &Self::Server,
         batch: Vec<&Self>,
     ) -> impl Future<Output = Result<Vec<Self::Answer>, Failure>> + Send;
 }
 
 /// A key to read.
 impl Request for Bytes {
+    type Server = Server;
     type Answer = Reading;
 
     const BATCH_LEN: usize = 256;
@@ -74,6 +76,7 @@ impl Request for Bytes {
 }
 
 impl Request for Step {
+    type Server = Server;
     type Answer = Reply;
 
     const BATCH_LEN: usize = 128;
@@ -91,6 +94,7 @@ impl Request for Step {
 pub(crate) struct RollCall;
 
 impl Request for RollCall {
+    type Server = Server;
     type Answer = ();
 
     const BATCH_LEN: usize = 256;
