@@ -43,6 +43,11 @@ impl Failure {
             Self::Final(explained)
         }
     }
+
+    pub fn into_cause(self) -> BackendError {
+        let (Self::Final(cause) | Self::Reconnect(cause)) = self;
+        cause
+    }
 }
 
 /// Names the cause of `error`, without the arguments that a server may echo.

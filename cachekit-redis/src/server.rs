@@ -21,10 +21,18 @@ pub(crate) enum Server {
 }
 
 /// What one connection leaves for the next.
-#[derive(Default)]
 pub(crate) struct Legacy {
     cluster_nodes: Vec<Address>,
     pub overlap: Arc<Overlap>,
+}
+
+impl Legacy {
+    pub fn new(shared: &Shared) -> Self {
+        Self {
+            cluster_nodes: Vec::new(),
+            overlap: Arc::new(Overlap::new(shared.keep_warm)),
+        }
+    }
 }
 
 impl Server {
@@ -40,9 +48,11 @@ impl Server {
             Topology::Sentinel(sentinels) => {
                 let primary = sentinels.find_primary(shared).await?;
                 let (link, mut supervisor) = Link::open(shared, &primary.address).await?;
+                let server = Self::Single(link, Some(Arc::clone(&legacy.overlap)));
+                let is_primary = |address: &Address| *address == primary.address;
                 tokio::select! {
                     cause = &mut supervisor => return Err(cause),
-                    made_up = legacy.overlap.make_up(&link) => made_up?,
+                    made_up = legacy.overlap.make_up(&server, is_primary) => made_up?,
                 }
                 let (sentinels, shared) = (sentinels.clone(), Arc::clone(shared));
                 let supervisor = async move {
@@ -52,19 +62,20 @@ impl Server {
                         cause = sentinels.replaced(&shared, &primary) => cause,
                     }
                 };
-                let overlap = Some(Arc::clone(&legacy.overlap));
-                Ok((Self::Single(link, overlap), supervisor.boxed()))
+                Ok((server, supervisor.boxed()))
             }
             Topology::Cluster(seeds) => {
                 let known_nodes = &legacy.cluster_nodes;
+                let connect = |nodes| Cluster::connect(shared, nodes, &legacy.overlap);
                 // Only as a last resort: an old address may belong to another cluster by now.
-                let cluster = match Cluster::connect(shared, seeds).await {
+                let cluster = match connect(seeds).await {
                     Err(error) if !known_nodes.is_empty() => {
-                        Cluster::connect(shared, known_nodes).await.or(Err(error))?
+                        connect(known_nodes).await.or(Err(error))?
                     }
                     outcome => outcome?,
                 };
-                Ok((Self::Cluster(cluster), std::future::pending().boxed()))
+                let supervisor = cluster.clone().watch_for_failovers().boxed();
+                Ok((Self::Cluster(cluster), supervisor))
             }
         }
     }
@@ -91,7 +102,7 @@ impl Server {
         match self {
             Self::Single(link, overlap) => {
                 if let Some(overlap) = overlap {
-                    overlap.note(steps, link.era());
+                    overlap.note(steps, &link.address);
                 }
                 let replies = link.apply(steps).await;
                 replies.map_err(|error| Failure::new(&link.address, &error))

@@ -106,7 +106,7 @@ async fn run(
     mut steps: Lane<Step>,
     mut roll_calls: Lane<RollCall>,
 ) {
-    let mut legacy = Legacy::default();
+    let mut legacy = Legacy::new(&shared);
     loop {
         tokio::select! {
             () = reads.has_calls() => {}

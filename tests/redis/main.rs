@@ -6,6 +6,7 @@ mod conformance;
 mod connections;
 mod faults;
 mod near;
+mod overlap;
 mod report;
 mod script;
 mod shop;

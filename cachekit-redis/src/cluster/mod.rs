@@ -1,5 +1,6 @@
 //! Redis Cluster. The redis crate routes each command, over links of our own.
 
+mod failover;
 mod node;
 pub(crate) mod slots;
 
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use cachekit::backend::{BackendError, BackendErrorKind, Reading, Reply, Step};
 use foldhash::{HashMap, HashMapExt};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use redis::cluster::ClusterClientBuilder;
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
@@ -16,6 +17,7 @@ use redis::{Cmd, ConnectionAddr, RedisError, RedisResult, Value, cmd, from_redis
 use self::node::{Dialler, Node};
 use crate::builder::Shared;
 use crate::error::{Failure, explain};
+use crate::overlap::Overlap;
 use crate::script;
 use crate::url::Address;
 
@@ -23,13 +25,19 @@ const CLUSTER: &str = "the cluster";
 const RETRIES: u32 = 8;
 const RETRY_WAIT_MILLIS: (u64, u64) = (5, 50);
 
+#[derive(Clone)]
 pub(crate) struct Cluster {
     connection: ClusterConnection<Node>,
     dialler: Arc<Dialler>,
+    overlap: Arc<Overlap>,
 }
 
 impl Cluster {
-    pub async fn connect(shared: &Arc<Shared>, seeds: &[Address]) -> Result<Self, BackendError> {
+    pub async fn connect(
+        shared: &Arc<Shared>,
+        seeds: &[Address],
+        overlap: &Arc<Overlap>,
+    ) -> Result<Self, BackendError> {
         let dialler = Dialler::register(shared);
         let seeds = seeds.iter().map(|seed| match seed {
             Address::Tcp { host, port } => ConnectionAddr::Tcp(host.clone(), *port),
@@ -47,6 +55,7 @@ impl Cluster {
             Ok(connection) => Ok(Self {
                 connection,
                 dialler,
+                overlap: Arc::clone(overlap),
             }),
             // The redis crate reports any failure to connect as an I/O error.
             Err(error) => {
@@ -88,9 +97,11 @@ impl Cluster {
         }
         let calls = groups.iter().map(|group| async move {
             let steps: Vec<_> = group.iter().map(|&index| steps[index]).collect();
-            script::apply(&steps, |request| self.send(&steps[0].key, request)).await
+            script::apply(&steps, |request| self.run_script(&steps, request)).await
         });
-        let answers = try_join_all(calls).await.map_err(failure)?;
+        // A shard that fails must not cancel the evictions that are on their way to the others.
+        let answers: RedisResult<Vec<_>> = join_all(calls).await.into_iter().collect();
+        let answers = answers.map_err(failure)?;
         let mut replies = vec![Reply::Done; steps.len()];
         for (&index, reply) in groups.iter().flatten().zip(answers.into_iter().flatten()) {
             replies[index] = reply;
@@ -98,16 +109,29 @@ impl Cluster {
         Ok(replies)
     }
 
+    async fn run_script(&self, steps: &[&Step], request: Cmd) -> RedisResult<Value> {
+        let (reply, primary) = node::signed(self.send(&steps[0].key, request).await?);
+        if let Some(primary) = primary {
+            self.overlap.note(steps, &primary);
+        }
+        Ok(reply)
+    }
+
+    /// Who serves which slots, according to any one node.
+    async fn layout(&self) -> Result<slots::Ranges, BackendError> {
+        let mut request = cmd("CLUSTER");
+        request.arg("SLOTS");
+        let ranges = self.send_to(SingleNodeRoutingInfo::Random, request).await;
+        let ranges = ranges.and_then(|reply| Ok(from_redis_value(reply.extract_error()?)?));
+        ranges.map_err(|error| explain(CLUSTER, &error))
+    }
+
     /// Checks that every primary answers.
     ///
     /// The redis crate refreshes its slot map only when a key is redirected, and a cache that
     /// distrusts Redis sends no keys. So a map that lacks a primary calls for a new connection.
     pub async fn call_the_roll(&self) -> Result<(), Failure> {
-        let mut request = cmd("CLUSTER");
-        request.arg("SLOTS");
-        let ranges = self.send_to(SingleNodeRoutingInfo::Random, request).await;
-        let ranges = ranges.and_then(|reply| Ok(from_redis_value(reply.extract_error()?)?));
-        let ranges = ranges.map_err(|error| Failure::Reconnect(explain(CLUSTER, &error)))?;
+        let ranges = self.layout().await.map_err(Failure::Reconnect)?;
         let primaries = self
             .nodes()
             .first()

@@ -112,6 +112,10 @@ impl Node {
                 }
                 refusal => refusal,
             },
+            // A node that is still importing a slot may not be listed as a primary yet.
+            Some(Arg::Simple(b"EVALSHA" | b"EVAL")) if !asking => {
+                sign(self.link.send(command, asking).await?, &self.link.address)
+            }
             _ => self.link.send(command, asking).await?,
         };
         // A slot has a new home, which knows nothing of what was read at its old one.
@@ -120,6 +124,33 @@ impl Node {
         }
         Ok(reply)
     }
+}
+
+/// Adds to a script's reply the address of the node that ran it.
+fn sign(reply: Value, node: &Address) -> Value {
+    match (&reply, node) {
+        (Value::BulkString(_), Address::Tcp { host, port }) => {
+            let (host, port) = (
+                Value::SimpleString(host.clone()),
+                Value::Int((*port).into()),
+            );
+            Value::Array(vec![host, port, reply])
+        }
+        _ => reply,
+    }
+}
+
+/// Undoes [`sign`].
+pub(super) fn signed(mut reply: Value) -> (Value, Option<Address>) {
+    if let Value::Array(parts) = &mut reply
+        && let [Value::SimpleString(host), Value::Int(port), inner] = &mut parts[..]
+        && let Ok(port) = u16::try_from(*port)
+    {
+        let host = std::mem::take(host);
+        let inner = std::mem::replace(inner, Value::Nil);
+        return (inner, Some(Address::Tcp { host, port }));
+    }
+    (reply, None)
 }
 
 /// Unpacks a [`Node`]'s reply to an `MGET` of one key.
