@@ -49,6 +49,15 @@ pub enum Command {
 }
 
 impl Command {
+    pub fn works_on_entries(&self) -> bool {
+        match self {
+            Self::Inspect(_) | Self::Evict(_) | Self::Clear => true,
+            Self::Outbox(outbox) => matches!(outbox, outbox::Outbox::Relay { .. }),
+            Self::Cdc(cdc) => cdc.keeps_running(),
+            Self::Timeline(_) | Self::Doctor(_) => false,
+        }
+    }
+
     pub fn keeps_running(&self) -> bool {
         match self {
             Self::Outbox(outbox) => outbox.keeps_running(),

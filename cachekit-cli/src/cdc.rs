@@ -10,10 +10,10 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 
 use crate::arguments::Options;
-use crate::daemon;
 use crate::failure::Failure;
 use crate::output::Report;
 use crate::safe_text::one_line;
+use crate::{daemon, namespace};
 
 const DEFAULT_CONFIG: &str = "cachekit.toml";
 
@@ -51,14 +51,14 @@ impl Cdc {
                 // Only the config's `name` matters, and a retired follower's file may be gone.
                 let is_there = self.config.is_some() || path.exists();
                 let config = is_there.then(|| load(path)).transpose()?;
-                let name = config
-                    .as_ref()
-                    .and_then(Config::name)
-                    .unwrap_or(options.namespace());
-                options.output().print(&Removed {
-                    dropped: cachekit_cdc::remove(options.database()?, name).await?,
-                    name: name.to_owned(),
-                })
+                let given = config.as_ref().and_then(Config::name);
+                let given = given.or(options.given_namespace());
+                let name = given.unwrap_or(options.namespace()).to_owned();
+                let dropped = cachekit_cdc::remove(options.database()?, &name).await?;
+                if dropped.is_empty() && given.is_none() {
+                    namespace::warn(options, "there is no replication slot");
+                }
+                options.output().print(&Removed { name, dropped })
             }
         }
     }

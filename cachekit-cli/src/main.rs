@@ -7,6 +7,7 @@ mod doctor;
 mod evict;
 mod failure;
 mod inspect;
+mod namespace;
 mod outbox;
 mod output;
 mod safe_text;
@@ -42,6 +43,9 @@ fn main() -> ExitCode {
 
 async fn run(arguments: Arguments, output: Output) -> Result<ExitCode, Failure> {
     let options = &arguments.options;
+    if arguments.command.works_on_entries() {
+        namespace::warn_if_unused(options).await;
+    }
     match arguments.command {
         Command::Inspect(inspect) => output.print(&inspect.run(options).await?),
         Command::Evict(evict) => output.print(&evict.run(options).await?),

@@ -1,6 +1,6 @@
 //! The one way out for results and logs, so that nothing reaches a terminal unescaped.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -30,6 +30,11 @@ impl Output {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::failed(error)),
             _ => Ok(report.exit_code()),
         }
+    }
+
+    /// Writes to standard error, whatever the logs' level.
+    pub fn warn(self, warning: String) {
+        let _ = writeln!(io::stderr(), "{}", self.render(&Warning { warning }));
     }
 
     pub fn render(self, report: &(impl Display + Serialize)) -> String {
@@ -65,6 +70,17 @@ impl Output {
             Self::Text => logs.init(),
             Self::Json => logs.json().init(),
         }
+    }
+}
+
+#[derive(Serialize)]
+struct Warning {
+    warning: String,
+}
+
+impl Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "warning: {}", self.warning)
     }
 }
 

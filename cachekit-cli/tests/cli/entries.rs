@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cachekit::{Eviction, key};
+use cachekit_tests::Redis;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::support::Service;
+use crate::support::{Service, cachekit, finish};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Product {
@@ -166,4 +167,26 @@ async fn evict_stops_a_load_that_is_under_way_from_being_stored() {
         .or_load(load)
         .await;
     assert_eq!(state(&service).await, "absent");
+}
+
+#[tokio::test]
+async fn the_default_namespace_draws_a_warning_unless_a_service_uses_it() {
+    let redis = Redis::start().await;
+    let warnings = async |arguments: &[&str]| {
+        let mut command = cachekit(arguments);
+        command.env("REDIS_URL", redis.url());
+        let finished = finish(command).await;
+        assert_eq!(finished.code, 0, "{finished:?}");
+        finished.stderr
+    };
+    for arguments in [&["inspect", "a"][..], &["evict", "a"], &["clear"]] {
+        assert!(warnings(arguments).await.contains("--namespace"));
+    }
+    let json = warnings(&["clear", "--json"]).await;
+    assert!(serde_json::from_str::<serde_json::Value>(&json).unwrap()["warning"].is_string());
+    assert_eq!(warnings(&["clear", "--namespace", "shop"]).await, "");
+
+    let cache = Service::cache_at(&redis.url(), "cachekit");
+    cache.entry::<u8>(key!("a")).or_load(async { 1 }).await;
+    assert_eq!(warnings(&["evict", "a"]).await, "");
 }

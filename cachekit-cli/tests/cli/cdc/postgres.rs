@@ -222,6 +222,10 @@ async fn remove_drops_the_slot_and_the_publication_once_nothing_runs() {
     })
     .await;
 
+    let mut unnamed = shop.cdc_command(&["cdc", "remove"]);
+    unnamed.env_remove("CACHEKIT_NAMESPACE");
+    let unnamed = finish(unnamed).await;
+    assert!(unnamed.stderr.contains("--namespace"), "{unnamed:?}");
     assert_eq!(
         remove().await.json()["dropped"].as_array().unwrap().len(),
         2
