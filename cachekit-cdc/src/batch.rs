@@ -12,7 +12,7 @@ use crate::rule::{Row, Rule, Template};
 const MOST_REJOINED: usize = 50_000;
 
 /// Names change data capture in the cache's statistics and logs.
-const ORIGIN: &str = "cachekit_cdc";
+const ORIGIN: &str = "(cdc)";
 
 #[derive(Default)]
 pub(crate) struct Batch {

@@ -98,7 +98,7 @@ impl Cdc {
     /// # use cachekit_cdc::{Cdc, Status};
     /// # async fn example(cdc: Cdc) -> Result<(), Box<dyn std::error::Error>> {
     /// let mut status = cdc.status();
-    /// tokio::spawn(cdc.run(std::future::pending::<()>()));
+    /// tokio::spawn(cdc.run(std::future::pending()));
     /// status.wait_for(|status| *status == Status::Following).await?;
     /// # Ok(())
     /// # }
@@ -122,18 +122,19 @@ impl Cdc {
         }
     }
 
-    /// Follows the log until `shutdown` completes, then stores its position and returns.
+    /// Follows the log until `stop` completes, then stores its position and returns.
     ///
-    /// It fails only at the start, for a fault that waiting would not mend. After that it logs
-    /// failures and tries again. Dropping the future loses nothing: some evictions are repeated.
-    pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
+    /// It fails only at the start, for a fault that waiting would not mend, and logs that too.
+    /// After that it logs failures and tries again. Dropping the future loses nothing: some
+    /// evictions are repeated.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         // A disabled cache confirms every eviction, and must not consume changes that others need.
         if !self.cache.is_enabled() {
             self.status.send_replace(Status::Standby);
-            shutdown.await;
+            stop.await;
             return Ok(());
         }
-        let (stop, stopped) = watch::channel(false);
+        let (stopping, stopped) = watch::channel(false);
         let mut follower = Follower {
             checkpoints: Checkpoints::new(self.cache.clone(), self.name()),
             cache: self.cache.clone(),
@@ -145,9 +146,9 @@ impl Cdc {
         let mut work = pin!(self.persevere(&mut follower));
         tokio::select! {
             result = &mut work => return result,
-            _ = shutdown => {}
+            () = stop => {}
         }
-        stop.send_replace(true);
+        stopping.send_replace(true);
         if *self.status.borrow() != Status::Following {
             return Ok(());
         }
@@ -169,7 +170,10 @@ impl Cdc {
                 follower.set_status(Status::Reconnecting);
             }
             match status {
-                Status::Starting if error.needs_an_operator() => return Err(error),
+                Status::Starting if error.needs_an_operator() => {
+                    tracing::error!(error = error.to_string(), "change data capture has stopped");
+                    return Err(error);
+                }
                 Status::Following => pause = FIRST_RETRY,
                 _ => pause = (pause * 2).min(SLOWEST_RETRY),
             }

@@ -17,7 +17,7 @@
 //! let cdc = Cdc::new(cache, "postgres://localhost/shop", config)?;
 //!
 //! let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-//! let running = tokio::spawn(cdc.run(stopped));
+//! let running = tokio::spawn(cdc.run(async { _ = stopped.await }));
 //! // ...
 //! drop(stop);
 //! running.await??;

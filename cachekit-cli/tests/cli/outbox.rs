@@ -27,9 +27,10 @@ async fn leave_behind<DB: Driver>(service: &Service, url: &str, key: &Key) {
 async fn migrates_and_relays<DB: Driver>(url: &str) {
     let service = Service::new().await;
     let run = |arguments| finish(outbox(&service, url, arguments));
-    run(&["relay"])
+    let log = run(&["relay"])
         .await
         .failed_with(1, "run `cachekit outbox migrate`");
+    assert!(log.contains("the outbox relay has stopped"), "{log}");
     for _ in 0..2 {
         assert_eq!(
             run(&["migrate", "--json"]).await.json()["table"],

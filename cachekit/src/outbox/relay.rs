@@ -57,11 +57,19 @@ impl<DB: Driver> Relay<DB> {
     ///
     /// # Errors
     ///
-    /// Only if the table is missing or the pool has been closed.
+    /// Only if the table is missing or the pool has been closed. The error is logged too.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), OutboxError> {
         match select(pin!(stop), pin!(self.relay_for_ever())).await {
             Either::Left(((), _)) => Ok(()),
-            Either::Right((fatal, _)) => Err(fatal),
+            Either::Right((fatal, _)) => {
+                tracing::error!(
+                    target: "cachekit",
+                    namespace = self.cache.namespace(),
+                    cause = ?fatal.to_string(),
+                    "the outbox relay has stopped",
+                );
+                Err(fatal)
+            }
         }
     }
 

@@ -97,7 +97,7 @@ async fn a_transaction_of_many_batches_evicts_every_row(database: Database) {
     ))
     .await;
     let follower = shop.follow().await;
-    let evicted = || follower.cache.stats().evictions["cachekit_cdc"];
+    let evicted = || follower.cache.stats().evictions["(cdc)"];
     let (before, sample) = (evicted(), [1, 10_000, 15_000, 19_999].map(product));
     shop.fill(&sample).await;
     shop.write("UPDATE products SET price = 1").await;

@@ -122,7 +122,7 @@ impl Shop {
         let cdc = self.cdc(cache.clone());
         let (stop, stopped) = oneshot::channel();
         let status = cdc.status();
-        let task = tokio::spawn(cdc.run(stopped));
+        let task = tokio::spawn(cdc.run(async { _ = stopped.await }));
         let mut follower = Follower {
             cache,
             status,

@@ -149,6 +149,6 @@ async fn a_disabled_cache_consumes_no_changes() {
     let cdc = shop.cdc(Cache::disabled());
     let mut status = cdc.status();
     let started = status.wait_for(|status| *status != Status::Starting);
-    cdc.run(started).await.unwrap();
+    cdc.run(async { _ = started.await }).await.unwrap();
     assert_eq!(shop.database.count("pg_publication").await, 0);
 }

@@ -18,6 +18,7 @@ async fn missing_tables_and_columns_are_named_with_their_lines(database: Databas
         "line 3: the column \"id\" of products does not exist; the columns are sku",
         "line 5: the table prodcts does not exist",
         "cheap is a view",
+        "change data capture has stopped",
     ] {
         assert!(refusal.contains(words), "{refusal}");
     }
