@@ -78,6 +78,59 @@ async fn resharding_and_lost_connections_clear_nothing() {
     assert_eq!(token().await, before);
 }
 
+/// Writes to a shard that does not hold the namespace's stamp, and returns its primary.
+async fn write_away_from_the_stamp<'a>(cluster: &'a Cluster, shop: &Shop) -> &'a Redis {
+    let home = cluster.owner_of(STAMP).await;
+    let away = cluster
+        .nodes()
+        .iter()
+        .find(|node| node.port() != home.port());
+    let away = away.unwrap();
+    cluster.move_slot(cluster.slot_of(ENTRY).await, away).await;
+    shop.set_price(1).await;
+    shop.comes_to_hit(1).await;
+    assert!(home.query::<bool>(&["EXISTS", STAMP]).await);
+    away
+}
+
+#[tokio::test]
+async fn the_failover_of_any_shard_that_was_written_to_clears_the_namespace() {
+    let cluster = Cluster::start_replicated().await;
+    let shop = Shop::patient(&cluster.url());
+    let away = write_away_from_the_stamp(&cluster, &shop).await;
+    cluster.fail_over(away).await;
+    let home = cluster.owner_of(STAMP).await;
+    eventually("the stamp is gone", || async {
+        !home.query::<bool>(&["EXISTS", STAMP]).await
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn draining_a_primary_clears_nothing() {
+    let cluster = Cluster::start().await;
+    let shop = Shop::patient(&cluster.url());
+    // A write to the shard that stays keeps the backend looking at the layout.
+    shop.cache.clear().await;
+    write_away_from_the_stamp(&cluster, &shop).await;
+    let home = cluster.owner_of(STAMP).await;
+    let id: String = home.query(&["CLUSTER", "MYID"]).await;
+    let mut take_all = redis::pipe();
+    take_all.atomic();
+    for slot in 0..16_384 {
+        take_all.cmd("CLUSTER").arg(("SETSLOT", slot, "NODE", &id));
+    }
+    take_all.cmd("CLUSTER").arg("BUMPEPOCH");
+    let mut connection = home.connection().await;
+    take_all.exec_async(&mut connection).await.unwrap();
+    eventually("the others have no slots", || async {
+        cluster.owner_of(ENTRY).await.port() == home.port()
+    })
+    .await;
+    layout_is_noticed(&cluster).await;
+    assert!(home.query::<bool>(&["EXISTS", STAMP]).await);
+}
+
 #[tokio::test]
 async fn a_shard_that_fails_does_not_cancel_the_steps_for_a_slower_one() {
     let cluster = Cluster::start().await;
