@@ -58,7 +58,8 @@ async fn a_replica_identity_that_lacks_a_column_changes_nothing_until_it_is_fixe
     let refusal = finish(shop.cdc_command(&["cdc", "--json"]))
         .await
         .failed_with(1, "not ready");
-    let refusal: serde_json::Value = serde_json::from_str(&refusal).unwrap();
+    // Log lines come first.
+    let refusal: serde_json::Value = serde_json::from_str(refusal.lines().last().unwrap()).unwrap();
     assert_eq!(
         refusal["problems"][1]["fix"],
         "ALTER TABLE public.\"Log\" REPLICA IDENTITY FULL;"
