@@ -25,6 +25,9 @@ const QUEUE_LEN: usize = 4096;
 const BATCHES_IN_FLIGHT: usize = 32;
 /// A batch takes no more callers once it is expected to move this many bytes of values.
 const BATCH_BYTES: usize = 256 * 1024;
+/// After a batch of no more callers than this, the next call does not wait for others to join it.
+/// A few callers gain more from keeping the server awake than from sharing a command.
+const CROWD: usize = 16;
 
 struct Call<R: Request> {
     requests: Vec<R>,
@@ -108,7 +111,7 @@ impl<R: Request> Lane<R> {
         let mut in_flight = FuturesUnordered::<BoxFuture<'_, _>>::new();
         // In a set, the pause ends only by its own waker, and not whenever the task is polled.
         let mut pause = FuturesUnordered::new();
-        let mut was_shared = false;
+        let mut was_crowded = false;
         std::future::poll_fn(|cx| {
             loop {
                 while !in_flight.is_empty()
@@ -125,17 +128,17 @@ impl<R: Request> Lane<R> {
                 ready!(queue.poll_has_calls(cx));
                 // With other callers about, let those that are ready to run join in first. A lone
                 // caller never waits.
-                if pause.is_empty() && (was_shared || !in_flight.is_empty()) {
+                if pause.is_empty() && (was_crowded || !in_flight.is_empty()) {
                     pause.push(tokio::task::yield_now());
                 }
                 if !pause.is_empty() {
                     ready!(pause.poll_next_unpin(cx));
                 }
-                was_shared = false;
+                was_crowded = false;
                 while in_flight.len() < BATCHES_IN_FLIGHT
                     && let Some(calls) = queue.take_batch()
                 {
-                    was_shared |= calls.len() > 1;
+                    was_crowded |= calls.len() > CROWD;
                     in_flight.push(Flight { calls, stranded }.send(server).boxed());
                 }
             }

@@ -44,6 +44,10 @@ impl Request for Bytes {
     }
 
     async fn send(server: &Server, batch: Vec<&Self>) -> Result<Vec<Reading>, Failure> {
+        // A lone caller's key and its namespace's stamp.
+        if let [first, second] = batch[..] {
+            return server.read(&[first, second]).await;
+        }
         let mut distinct = Vec::with_capacity(batch.len());
         let mut place_of_key = HashMap::with_capacity(batch.len());
         let places = batch.iter().map(|key| {
