@@ -35,7 +35,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let few = Ids::Uniform(if options.small { 4 } else { 200 });
 
     hits!(table, "200 B struct", product, many, [1, 64]);
-    hits!(table, "one hot key", product, Ids::Uniform(1), [1, 2]);
+    hits!(table, "one hot key", product, Ids::Uniform(1), [1, 64]);
     hits!(
         table,
         "skewed keys",
