@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use cachekit::outbox::{self, OutboxError, Relay};
 use cachekit::{Cache, CommitError, Eviction, Transactional, Tx, key};
+use cachekit_tests::eventually;
 use sqlx::{Postgres, Sqlite};
 
 use crate::support::{Db, NEW, OLD, Shop, instance, product, set_price};
@@ -230,6 +231,10 @@ async fn a_row_of_odd_types_blocks_no_other_on_sqlite() {
     ))
     .await;
     assert_eq!(shop.relay().drain().await.unwrap(), 2);
-    shop.relay().drain().await.unwrap();
-    assert_eq!(shop.outbox_rows().await, 0);
+    // One second eviction is half a millisecond away.
+    eventually("both rows are finished", || async {
+        shop.relay().drain().await.unwrap();
+        shop.outbox_rows().await == 0
+    })
+    .await;
 }
