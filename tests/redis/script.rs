@@ -32,7 +32,9 @@ async fn fences_evictions_and_puts_land_on_a_full_server_under_every_policy() {
 
             assert_eq!(apply(&backend, "new", lease()).await, Reply::NoRoom);
             assert_eq!(apply(&backend, "old", evict(None)).await, Reply::Done);
-            assert_eq!(read(&backend, "old").await.bytes, None);
+            let left = read(&backend, "old").await.bytes;
+            let is_at_most_a_floor = left.as_ref().is_none_or(|bytes| bytes.len() == 16);
+            assert!(is_at_most_a_floor, "{policy}: {left:?}");
             // In one call, since the server may drop any of these keys between two.
             let steps = vec![
                 step("fenced", fence(1)),

@@ -62,6 +62,13 @@ fn check(arguments: &str) -> Report {
     }
 }
 
+/// A control is stale only once one of its races is lost, which a run of 3 s can miss.
+fn until_caught(arguments: &str) -> Report {
+    let mut reports = (0..20).map(|_| check(arguments));
+    let caught = reports.find(|report| report.status != Some(0));
+    caught.expect("a minute of load showed no stale read")
+}
+
 #[test]
 fn two_instances_over_postgres_show_no_stale_read() {
     check("--strategy cachekit").assert_never_stale();
@@ -69,12 +76,12 @@ fn two_instances_over_postgres_show_no_stale_read() {
 
 #[test]
 fn the_same_load_on_plain_cache_aside_shows_stale_reads() {
-    check("--strategy evict-after-commit").assert_caught();
+    until_caught("--strategy evict-after-commit").assert_caught();
 }
 
 #[test]
 fn the_same_load_with_a_double_delete_shows_stale_reads() {
-    check("--strategy double-delete").assert_caught();
+    until_caught("--strategy double-delete").assert_caught();
 }
 
 #[test]
