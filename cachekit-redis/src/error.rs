@@ -84,7 +84,7 @@ pub(crate) fn explain(server: impl Display, error: &RedisError) -> BackendError 
 }
 
 /// Redis 6.2 wraps the code of an error that a script met in the text of a plain `ERR`.
-fn mentions(error: &RedisError, codes: &[&str]) -> bool {
+pub(crate) fn mentions(error: &RedisError, codes: &[&str]) -> bool {
     let text = match error.code() {
         Some("ERR") | None => error.detail(),
         code => code,

@@ -16,7 +16,7 @@ use redis::{Cmd, ConnectionAddr, RedisError, RedisResult, Value, cmd, from_redis
 
 use self::node::{Dialler, Node};
 use crate::builder::Shared;
-use crate::error::{Failure, explain};
+use crate::error::{Failure, explain, mentions};
 use crate::overlap::Overlap;
 use crate::script;
 use crate::url::Address;
@@ -97,7 +97,13 @@ impl Cluster {
         }
         let calls = groups.iter().map(|group| async move {
             let steps: Vec<_> = group.iter().map(|&index| steps[index]).collect();
-            script::apply(&steps, |request| self.run_script(&steps, request)).await
+            let apply = || script::apply(&steps, |request| self.run_script(&steps, request));
+            match apply().await {
+                // The key expired between two steps while its slot was moving. Sent again, the
+                // steps are redirected to its new home.
+                Err(error) if mentions(&error, &["non local key"]) => apply().await,
+                replies => replies,
+            }
         });
         // A shard that fails must not cancel the evictions that are on their way to the others.
         let answers: RedisResult<Vec<_>> = join_all(calls).await.into_iter().collect();
