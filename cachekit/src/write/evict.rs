@@ -74,8 +74,7 @@ impl Cache {
         match targets {
             [] => return Ok(()),
             [_] if window.get().is_zero() => {
-                self.send_evictions(patience, targets, Some(writer), None)
-                    .await?;
+                self.send_evictions(patience, targets, writer, None).await?;
                 // Asked again: on a cluster, one call's steps have no order across servers.
                 self.send(patience, &[], |_| Action::Floor(None)).await?;
                 if window.get().is_zero() {
@@ -90,9 +89,7 @@ impl Cache {
             if !waited.is_zero() {
                 tokio::time::sleep(waited).await;
             }
-            let replies = self
-                .send_evictions(patience, targets, Some(writer), None)
-                .await?;
+            let replies = self.send_evictions(patience, targets, writer, None).await?;
             if window.get() <= waited && !replies.contains(&Reply::Lost) {
                 break;
             }
@@ -120,11 +117,11 @@ impl Cache {
         &self,
         patience: Patience,
         targets: &[Target],
-        writer: Option<u64>,
+        writer: u64,
         mut write_through: Option<WriteThrough>,
     ) -> Result<Vec<Reply>, BackendError> {
         let evict = |target: &Target| Action::Evict {
-            writer,
+            writer: Some(writer),
             floor: target.version.map(|version| self.floor(version)),
             write_through: write_through.take(),
         };

@@ -202,7 +202,7 @@ impl Fence {
                 value,
             });
         let released = cache
-            .send_evictions(Patience::Writer, targets, Some(self.writer), write_through)
+            .send_evictions(Patience::Writer, targets, self.writer, write_through)
             .await;
         let (result, stored) = match released {
             Ok(replies)
