@@ -41,6 +41,16 @@ fn interned(name: String) -> Bytes {
     Bytes::from_static(name.as_bytes())
 }
 
+/// The namespace that a backend key starts with, and the `:` after it.
+pub(crate) fn prefix_of(name: &[u8]) -> Option<&[u8]> {
+    Some(&name[..=name.iter().position(|byte| *byte == b':')?])
+}
+
+/// The name of the namespace's stamp, from what [`prefix_of`] gave.
+pub(crate) fn stamp_after(prefix: &[u8]) -> Bytes {
+    [prefix, MARK.as_bytes()].concat().into()
+}
+
 impl Namespace {
     pub fn new(label: &str) -> Self {
         let prefix = format!("{}:", crate::key::escape(label));

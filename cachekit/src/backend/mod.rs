@@ -9,9 +9,11 @@
 pub mod conformance;
 mod error;
 pub(crate) mod memory;
+mod repair;
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -22,6 +24,7 @@ pub use crate::protocol::step::{
     Action, Floor, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token, WriteThrough,
 };
 pub use error::{BackendError, BackendErrorKind};
+pub use repair::Repair;
 
 /// The future that a [`Backend`]'s methods return.
 pub type BackendFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BackendError>> + Send + 'a>>;
@@ -44,6 +47,13 @@ pub trait Backend: Send + Sync + 'static {
     /// `key` is in the cache's namespace, and is free for a trial read and write.
     fn ping(&self, key: Bytes) -> BackendFuture<'_, ()>;
 
+    /// Why a call from the current task is still unanswered. The cache asks each time the call has
+    /// waited for another `period`.
+    fn delay(&self, period: Duration) -> Delay {
+        let _ = period;
+        Delay::Silent
+    }
+
     /// Starts to report changes to `watcher`, which makes a near cache possible.
     ///
     /// It is called before any read, and not always inside a runtime. A backend that cannot
@@ -56,6 +66,18 @@ pub trait Backend: Send + Sync + 'static {
     fn default_near_cache(&self) -> Option<NearCache> {
         None
     }
+}
+
+/// Why a call is late. From [`Backend::delay`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delay {
+    /// Nothing shows that the server is alive. The cache takes this for an outage.
+    Silent,
+    /// A connection is being made, and no earlier one has failed. Writers wait for it, so the
+    /// backend must limit how long it says this.
+    Connecting,
+    /// The server made progress with this or other calls during the last period.
+    Busy,
 }
 
 /// One key's contents, as [`Backend::read`] found them.
@@ -103,6 +125,10 @@ impl<B: Backend + ?Sized> Backend for Arc<B> {
 
     fn ping(&self, key: Bytes) -> BackendFuture<'_, ()> {
         (**self).ping(key)
+    }
+
+    fn delay(&self, period: Duration) -> Delay {
+        (**self).delay(period)
     }
 
     fn watch(&self, watcher: Arc<dyn Watcher>) {
