@@ -1,21 +1,17 @@
-//! The command line.
+//! The command line: the list of commands, and what is printed when it cannot be parsed.
 
-use std::time::Duration;
+use std::io::{self, Write};
+use std::process::ExitCode;
 
-use cachekit::Cache;
-use cachekit_redis::RedisBackend;
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 use crate::failure::Failure;
+use crate::options::Options;
 use crate::output::Output;
+use crate::safe_text::{escape_controls, without_passwords};
 use crate::{cdc, doctor, evict, inspect, outbox, timeline};
 
-const DEFAULT_NAMESPACE: &str = "cachekit";
-
-/// No request waits on this command, so it can be more patient than a service.
-const REDIS_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Look into a cachekit cache, evict from it, and run its followers.
+/// Look into a cachekit cache, evict from it, and run the outbox relay or CDC.
 #[derive(Parser)]
 #[command(
     name = "cachekit",
@@ -67,78 +63,23 @@ impl Command {
     }
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Common options")]
-pub struct Options {
-    /// Redis, such as redis://127.0.0.1
-    #[arg(
-        long,
-        global = true,
-        value_name = "URL",
-        env = "REDIS_URL",
-        hide_env_values = true
-    )]
-    redis: Option<String>,
-    /// The database, such as postgres://localhost/shop
-    #[arg(
-        long,
-        global = true,
-        value_name = "URL",
-        env = "DATABASE_URL",
-        hide_env_values = true
-    )]
-    database: Option<String>,
-    /// The namespace that the service gave its cache [default: cachekit]
-    #[arg(long, global = true, value_name = "NAME", env = "CACHEKIT_NAMESPACE")]
-    namespace: Option<String>,
-    /// Write results, errors and logs as JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-impl Options {
-    pub fn output(&self) -> Output {
-        if self.json {
-            Output::Json
-        } else {
-            Output::Text
-        }
+/// Prints clap's help or error. The error may quote an argument, and so a password.
+pub fn print_usage(error: &clap::Error) -> ExitCode {
+    let text = error.render().to_string();
+    if !error.use_stderr() {
+        let _ = write!(io::stdout(), "{}", escape_controls(&text));
+        return ExitCode::SUCCESS;
     }
-
-    pub fn given_namespace(&self) -> Option<&str> {
-        given(&self.namespace)
+    let failure = Failure::usage(text.trim_start_matches("error: "));
+    if std::env::args_os().any(|argument| argument == "--json") {
+        return Output::Json.fail(&failure);
     }
-
-    pub fn namespace(&self) -> &str {
-        self.given_namespace().unwrap_or(DEFAULT_NAMESPACE)
-    }
-
-    pub fn database(&self) -> Result<&str, Failure> {
-        given(&self.database).ok_or_else(|| {
-            Failure::usage("no database is given: pass --database URL or set DATABASE_URL")
-        })
-    }
-
-    pub fn backend(&self) -> Result<RedisBackend, Failure> {
-        let url = given(&self.redis).ok_or_else(|| {
-            Failure::usage("no Redis is given: pass --redis URL or set REDIS_URL")
-        })?;
-        RedisBackend::open(url).map_err(Failure::usage)
-    }
-
-    pub fn cache(&self) -> Result<Cache, Failure> {
-        let builder = Cache::builder(self.backend()?).namespace(self.namespace());
-        // The service may have raised its own limit, and `inspect` must still read its values.
-        Ok(builder
-            .timeout(REDIS_TIMEOUT)
-            .max_value_size(usize::MAX)
-            .build())
-    }
-}
-
-/// Deployment templates often leave a variable set and empty.
-fn given(option: &Option<String>) -> Option<&str> {
-    option.as_deref().filter(|text| !text.is_empty())
+    let _ = write!(
+        io::stderr(),
+        "{}",
+        escape_controls(&without_passwords(&text))
+    );
+    failure.exit_code()
 }
 
 #[cfg(test)]

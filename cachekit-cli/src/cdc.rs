@@ -9,8 +9,8 @@ use cachekit_cdc::Config;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use crate::arguments::Options;
 use crate::failure::Failure;
+use crate::options::Options;
 use crate::output::Report;
 use crate::safe_text::one_line;
 use crate::{daemon, namespace};
@@ -23,11 +23,11 @@ pub struct Cdc {
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(subcommand)]
-    instead: Option<Instead>,
+    action: Option<Action>,
 }
 
 #[derive(Subcommand)]
-enum Instead {
+enum Action {
     /// Check the config, the server, the privileges and the tables, and change nothing
     Check,
     /// Drop the Postgres replication slot and publication
@@ -36,21 +36,21 @@ enum Instead {
 
 impl Cdc {
     pub fn keeps_running(&self) -> bool {
-        self.instead.is_none()
+        self.action.is_none()
     }
 
     pub async fn run(self, options: &Options) -> Result<ExitCode, Failure> {
         let path = self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG));
-        match self.instead {
+        match self.action {
             None => follow(options, load(path)?).await,
-            Some(Instead::Check) => {
+            Some(Action::Check) => {
                 check(options, load(path)?).await?;
                 options.output().print(&Checked { ready: true })
             }
-            Some(Instead::Remove) => {
-                // Only the config's `name` matters, and a retired follower's file may be gone.
-                let is_there = self.config.is_some() || path.exists();
-                let config = is_there.then(|| load(path)).transpose()?;
+            Some(Action::Remove) => {
+                // Only the config's `name` is needed, and the file may already be deleted.
+                let has_config = self.config.is_some() || path.exists();
+                let config = has_config.then(|| load(path)).transpose()?;
                 let given = config.as_ref().and_then(Config::name);
                 let given = given.or(options.given_namespace());
                 let name = given.unwrap_or(options.namespace()).to_owned();
@@ -68,7 +68,7 @@ pub fn load(path: &Path) -> Result<Config, Failure> {
     Config::load(path).map_err(Failure::usage)
 }
 
-/// Needs no Redis: of the cache, only its namespace counts.
+/// Needs no Redis, because the check uses only the cache's namespace.
 pub async fn check(options: &Options, config: Config) -> Result<(), Failure> {
     let cache = Cache::builder(cachekit::MemoryBackend::new()).namespace(options.namespace());
     let cdc = cachekit_cdc::Cdc::new(cache.build(), options.database()?, config)?;
@@ -79,7 +79,7 @@ async fn follow(options: &Options, config: Config) -> Result<ExitCode, Failure> 
     let stop = daemon::stop_signal()?;
     let cache = options.cache()?;
     let cdc = cachekit_cdc::Cdc::new(cache.clone(), options.database()?, config)?;
-    daemon::supervise(&cache, |stats| stats.cdc_lag, cdc.run(stop)).await?;
+    daemon::with_progress_log(&cache, |stats| stats.cdc_lag, cdc.run(stop)).await?;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
 }

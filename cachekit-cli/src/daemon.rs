@@ -1,4 +1,4 @@
-//! What the commands that keep running share: signals, and a regular word on their lag.
+//! What the commands that keep running share: the stop signal and the progress log.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use cachekit::{Cache, Stats};
 
 use crate::failure::Failure;
 
-const FIRST_REPORT: Duration = Duration::from_secs(1);
-const REPORT_EVERY: Duration = Duration::from_secs(10);
+const FIRST_LOG_AFTER: Duration = Duration::from_secs(1);
+const LOG_EVERY: Duration = Duration::from_secs(10);
 
 /// Completes on SIGTERM or Ctrl-C. Signals are caught from this call on, not from the first poll.
 #[cfg(unix)]
@@ -30,25 +30,25 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
-/// Runs `work`, and logs the `lag` that it reports to `cache` meanwhile.
-pub async fn supervise<T>(
+/// Runs `work`, and meanwhile logs the `lag` in the statistics of `cache`.
+pub async fn with_progress_log<T>(
     cache: &Cache,
     lag: fn(&Stats) -> Option<Duration>,
     work: impl Future<Output = T>,
 ) -> T {
     tokio::select! {
         result = work => result,
-        never = report(cache, lag) => match never {},
+        never = log_progress(cache, lag) => match never {},
     }
 }
 
-async fn report(cache: &Cache, lag: fn(&Stats) -> Option<Duration>) -> Infallible {
-    tokio::time::sleep(FIRST_REPORT).await;
+async fn log_progress(cache: &Cache, lag: fn(&Stats) -> Option<Duration>) -> Infallible {
+    tokio::time::sleep(FIRST_LOG_AFTER).await;
     loop {
         let stats = cache.stats();
         let lag_ms = lag(&stats).map(|lag| lag.as_millis() as u64);
         let evictions: u64 = stats.evictions.values().sum();
         tracing::info!(lag_ms, evictions, "progress");
-        tokio::time::sleep(REPORT_EVERY).await;
+        tokio::time::sleep(LOG_EVERY).await;
     }
 }

@@ -10,13 +10,13 @@ use clap::Args;
 use serde::Serialize;
 use tokio::time::{Duration, Instant, timeout};
 
-use crate::arguments::Options;
 use crate::cdc;
 use crate::failure::Failure;
+use crate::options::Options;
 use crate::output::Report;
 use crate::safe_text::without_passwords;
 
-const SURVEY_LIMIT: Duration = Duration::from_secs(10);
+const SERVER_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Doctor {
@@ -60,7 +60,7 @@ impl Status {
 impl Doctor {
     pub async fn run(self, options: &Options) -> Result<Diagnosis, Failure> {
         let config = self.config.as_deref().map(cdc::load).transpose()?;
-        let mut checks = examine_redis(options).await?;
+        let mut checks = check_redis(options).await?;
         if let Some(config) = config {
             checks.push(match cdc::check(options, config).await {
                 Ok(()) => Status::Ok.of("cdc", "the database is ready"),
@@ -72,7 +72,7 @@ impl Doctor {
     }
 }
 
-async fn examine_redis(options: &Options) -> Result<Vec<Check>, Failure> {
+async fn check_redis(options: &Options) -> Result<Vec<Check>, Failure> {
     use BackendErrorKind::{Authentication, Timeout, Unreachable};
     let cache = options.cache()?;
     let trial = match cache.ping().await {
@@ -87,7 +87,7 @@ async fn examine_redis(options: &Options) -> Result<Vec<Check>, Failure> {
     let mut checks = Vec::new();
     match trial {
         Ok(()) => {
-            // Timed only now that the connection is made.
+            // A second ping is timed, because the first included connecting.
             let began = Instant::now();
             checks.push(match cache.ping().await {
                 Ok(()) => Status::Ok.of(
@@ -107,15 +107,15 @@ async fn examine_redis(options: &Options) -> Result<Vec<Check>, Failure> {
             checks.push(Status::Failed.of("access", error));
         }
     }
-    match timeout(SURVEY_LIMIT, options.backend()?.servers()).await {
-        Ok(Ok(servers)) => checks.extend(servers.iter().flat_map(examine_server)),
+    match timeout(SERVER_LIST_TIMEOUT, options.backend()?.servers()).await {
+        Ok(Ok(servers)) => checks.extend(servers.iter().flat_map(check_server)),
         Ok(Err(error)) => checks.push(Status::Failed.of("server", error)),
         Err(_) => checks.push(Status::Failed.of("server", "a server did not answer in time")),
     }
     Ok(checks)
 }
 
-fn examine_server(server: &ServerReport) -> Vec<Check> {
+fn check_server(server: &ServerReport) -> Vec<Check> {
     let ServerReport {
         address,
         product,

@@ -6,8 +6,8 @@ use cachekit::{Eviction, Key};
 use clap::Args;
 use serde::Serialize;
 
-use crate::arguments::Options;
 use crate::failure::Failure;
+use crate::options::Options;
 use crate::output::Report;
 use crate::safe_text::one_line;
 

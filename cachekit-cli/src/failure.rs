@@ -1,15 +1,13 @@
 //! Why a command failed, and its exit code.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use cachekit::backend::BackendError;
 use cachekit_cdc::Problem;
 use serde::Serialize;
 
-use crate::output::Output;
-use crate::safe_text::{inert, without_passwords};
+use crate::safe_text::without_passwords;
 
 const FAILED: u8 = 1;
 const USAGE: u8 = 2;
@@ -24,7 +22,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A server or a file let the command down.
+    /// A server failed or refused, or a file holds nothing usable.
     pub fn failed(cause: impl fmt::Display) -> Self {
         Self {
             error: without_passwords(&cause.to_string()),
@@ -41,8 +39,7 @@ impl Failure {
         }
     }
 
-    pub fn report(&self, output: Output) -> ExitCode {
-        let _ = writeln!(io::stderr(), "{}", output.render(self));
+    pub fn exit_code(&self) -> ExitCode {
         self.code.into()
     }
 }
@@ -70,18 +67,4 @@ impl From<cachekit_cdc::Error> for Failure {
             _ => Self::failed(error),
         }
     }
-}
-
-/// Prints clap's help or complaint, which may quote an argument.
-pub fn report_usage(error: &clap::Error) -> ExitCode {
-    let text = error.render().to_string();
-    if !error.use_stderr() {
-        let _ = write!(io::stdout(), "{}", inert(&text));
-        return ExitCode::SUCCESS;
-    }
-    if std::env::args_os().any(|argument| argument == "--json") {
-        return Failure::usage(text.trim_start_matches("error: ")).report(Output::Json);
-    }
-    let _ = write!(io::stderr(), "{}", inert(&without_passwords(&text)));
-    USAGE.into()
 }

@@ -9,8 +9,8 @@ use rmpv::ValueRef;
 use serde::ser::{Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::arguments::Options;
 use crate::failure::Failure;
+use crate::options::Options;
 use crate::output::Report;
 use crate::safe_text::one_line;
 
@@ -102,7 +102,8 @@ fn to_json(message_pack: Option<&[u8]>) -> Result<Box<RawValue>, Failure> {
     to_raw_value(&Json(&value)).map_err(|e| unreadable(&e))
 }
 
-/// MessagePack as JSON, with fields in their own order. What JSON lacks becomes a string.
+/// MessagePack as JSON, with fields in their own order. A value that JSON has no form for
+/// becomes a string.
 struct Json<'a>(&'a ValueRef<'a>);
 
 impl Serialize for Json<'_> {
@@ -120,7 +121,7 @@ impl Serialize for Json<'_> {
             ValueRef::String(text) => out.serialize_str(&String::from_utf8_lossy(text.as_bytes())),
             ValueRef::Binary(bytes) | ValueRef::Ext(_, bytes) => {
                 match uuid::Uuid::from_slice(bytes) {
-                    // The type is not stored, and sixteen bytes are seldom anything else.
+                    // The type is not stored, and 16 bytes are nearly always a UUID.
                     Ok(uuid) => out.collect_str(&uuid),
                     Err(_) => out.serialize_bytes(bytes),
                 }

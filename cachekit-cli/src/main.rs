@@ -1,4 +1,4 @@
-//! The `cachekit` command: look into a cache, evict from it, and run its followers.
+//! The `cachekit` command: looks into a cache, evicts from it, and runs the outbox relay or CDC.
 
 mod arguments;
 mod cdc;
@@ -8,6 +8,7 @@ mod evict;
 mod failure;
 mod inspect;
 mod namespace;
+mod options;
 mod outbox;
 mod output;
 mod safe_text;
@@ -24,7 +25,7 @@ use output::Output;
 fn main() -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
-        Err(error) => return failure::report_usage(&error),
+        Err(error) => return arguments::print_usage(&error),
     };
     let output = arguments.options.output();
     output.start_logging(arguments.command.keeps_running());
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
             runtime.shutdown_background();
             result
         });
-    result.unwrap_or_else(|failure| failure.report(output))
+    result.unwrap_or_else(|failure| output.fail(&failure))
 }
 
 async fn run(arguments: Arguments, output: Output) -> Result<ExitCode, Failure> {

@@ -12,12 +12,12 @@ use serde::Serialize;
 use sqlx::pool::PoolOptions;
 use sqlx::{ConnectOptions, Connection, MySql, Pool, Postgres, Sqlite};
 
-use crate::arguments::Options;
 use crate::daemon;
 use crate::failure::Failure;
+use crate::options::Options;
 use crate::output::Report;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Subcommand)]
 pub enum Outbox {
@@ -99,8 +99,8 @@ impl Outbox {
             Self::Relay { interval, .. } => {
                 let stop = daemon::stop_signal()?;
                 tokio::select! {
-                    result = relay_for_ever::<DB>(options, interval) => result?,
-                    // A row is deleted only after its eviction, so any moment is a clean one.
+                    result = relay_until_stopped::<DB>(options, interval) => result?,
+                    // A row is deleted only after its eviction, so it is safe to stop at any time.
                     () = stop => tracing::info!("stopped"),
                 }
                 Ok(ExitCode::SUCCESS)
@@ -109,9 +109,12 @@ impl Outbox {
     }
 }
 
-async fn relay_for_ever<DB: Driver>(options: &Options, interval: Duration) -> Result<(), Failure> {
+async fn relay_until_stopped<DB: Driver>(
+    options: &Options,
+    interval: Duration,
+) -> Result<(), Failure> {
     let (cache, pool) = (options.cache()?, pool::<DB>(options)?);
-    // A server that is down is waited for. One that turns us away would never be noticed.
+    // The relay retries every error, so a refused login would go unnoticed. Exit for it here.
     if let Err(error) = try_connecting(&pool).await
         && error
             .as_database_error()
@@ -130,13 +133,13 @@ async fn relay_for_ever<DB: Driver>(options: &Options, interval: Duration) -> Re
     tracing::info!(namespace = options.namespace(), "relaying the outbox");
     let relay = Relay::new(cache.clone(), pool).interval(interval);
     let relaying = relay.run(std::future::pending());
-    Ok(daemon::supervise(&cache, |stats| stats.outbox_lag, relaying).await?)
+    Ok(daemon::with_progress_log(&cache, |stats| stats.outbox_lag, relaying).await?)
 }
 
 fn pool<DB: Driver>(options: &Options) -> Result<Pool<DB>, Failure> {
     let settings = PoolOptions::new()
         .max_connections(1)
-        .acquire_timeout(CONNECT_LIMIT);
+        .acquire_timeout(CONNECT_TIMEOUT);
     let unusable = |error| Failure::usage(format!("the database URL cannot be used: {error}"));
     settings.connect_lazy(options.database()?).map_err(unusable)
 }
@@ -147,11 +150,11 @@ async fn connected<DB: Driver>(options: &Options) -> Result<Pool<DB>, Failure> {
     Ok(pool)
 }
 
-/// A pool would hide the cause behind its own timeout.
+/// Connects without the pool, which would report only its own timeout and not the cause.
 async fn try_connecting<DB: Driver>(pool: &Pool<DB>) -> sqlx::Result<()> {
     let settings = pool.connect_options();
     let trial = async { settings.connect().await?.close().await };
-    tokio::time::timeout(CONNECT_LIMIT, trial)
+    tokio::time::timeout(CONNECT_TIMEOUT, trial)
         .await
         .map_err(std::io::Error::from)?
 }

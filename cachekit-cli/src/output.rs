@@ -1,4 +1,4 @@
-//! The one way out for results and logs, so that nothing reaches a terminal unescaped.
+//! Prints every result, error and log line, with control characters escaped.
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
@@ -8,7 +8,7 @@ use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
 use crate::failure::Failure;
-use crate::safe_text::{inert, without_passwords};
+use crate::safe_text::{escape_controls, without_passwords};
 
 /// A command's result: `Display` for people and `Serialize` for programs.
 pub trait Report: Display + Serialize {
@@ -26,10 +26,15 @@ pub enum Output {
 impl Output {
     pub fn print(self, report: &impl Report) -> Result<ExitCode, Failure> {
         match writeln!(io::stdout().lock(), "{}", self.render(report)) {
-            // As in `cachekit timeline … | head`.
+            // A closed pipe, as in `cachekit timeline … | head`, is no failure.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::failed(error)),
             _ => Ok(report.exit_code()),
         }
+    }
+
+    pub fn fail(self, failure: &Failure) -> ExitCode {
+        let _ = writeln!(io::stderr(), "{}", self.render(failure));
+        failure.exit_code()
     }
 
     /// Writes to standard error, whatever the logs' level.
@@ -37,14 +42,14 @@ impl Output {
         let _ = writeln!(io::stderr(), "{}", self.render(&Warning { warning }));
     }
 
-    pub fn render(self, report: &(impl Display + Serialize)) -> String {
+    fn render(self, report: &(impl Display + Serialize)) -> String {
         let text = match self {
             Self::Text => report.to_string(),
             Self::Json => serde_json::to_string(report).unwrap_or_else(|error| {
                 serde_json::json!({ "error": error.to_string() }).to_string()
             }),
         };
-        inert(text.trim_end())
+        escape_controls(text.trim_end())
     }
 
     /// Logs go to standard error. `RUST_LOG` chooses them.
@@ -84,12 +89,12 @@ impl Display for Warning {
     }
 }
 
-/// The subscriber writes each event in one piece.
+/// Hides passwords in log lines. None can be split, since each event is one `write`.
 struct SafeStderr;
 
 impl Write for SafeStderr {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        let text = inert(&without_passwords(&String::from_utf8_lossy(event)));
+        let text = escape_controls(&without_passwords(&String::from_utf8_lossy(event)));
         io::stderr().write_all(text.as_bytes())?;
         Ok(event.len())
     }

@@ -1,39 +1,39 @@
-//! Makes other people's text fit for a terminal, and keeps passwords off it.
+//! Makes text safe to print: escapes control characters and hides passwords.
 
 use std::fmt::Write;
 
 const HIDDEN: &str = "***";
 
-/// Spells out whatever a terminal would obey instead of showing, except line breaks.
+/// Escapes the characters that a terminal would act on, except line feeds.
 ///
-/// The spelling is JSON's, so a JSON text keeps its meaning.
-pub fn inert(text: &str) -> String {
-    spell_out(text, |letter| letter != '\n' && is_command(letter))
+/// The escapes are JSON's, so a JSON text keeps its meaning.
+pub fn escape_controls(text: &str) -> String {
+    escape(text, |character| character != '\n' && is_control(character))
 }
 
-/// [`inert`] for one field of a line, which must not forge another line.
+/// [`escape_controls`] that also escapes line feeds, so that a field cannot add a line.
 pub fn one_line(text: &str) -> String {
-    spell_out(text, is_command)
+    escape(text, is_control)
 }
 
-fn is_command(letter: char) -> bool {
-    let reorders = matches!(letter, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    letter.is_control() || reorders
+fn is_control(character: char) -> bool {
+    let reorders = matches!(character, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    character.is_control() || reorders
 }
 
-fn spell_out(text: &str, must: impl Fn(char) -> bool) -> String {
+fn escape(text: &str, needs_escape: impl Fn(char) -> bool) -> String {
     let mut safe = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if must(letter) {
-            let _ = write!(safe, "\\u{:04x}", u32::from(letter));
+    for character in text.chars() {
+        if needs_escape(character) {
+            let _ = write!(safe, "\\u{:04x}", u32::from(character));
         } else {
-            safe.push(letter);
+            safe.push(character);
         }
     }
     safe
 }
 
-/// Hides the credentials of any URL that an error quotes, even of one too mangled to parse.
+/// Hides the credentials of any URL that an error quotes, even of one that cannot be parsed.
 pub fn without_passwords(text: &str) -> String {
     let lines = text.split('\n');
     let lines = lines.map(|line| without_parameters(&without_login(line)));
@@ -77,15 +77,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn escape_codes_are_spelled_out_and_json_keeps_its_meaning() {
+    fn controls_are_escaped_and_json_keeps_its_meaning() {
         let hostile = "\x1b[2J\u{9b}1m\x07\r\u{202e}\x7fé";
         assert_eq!(
-            inert(hostile),
+            escape_controls(hostile),
             r"\u001b[2J\u009b1m\u0007\u000d\u202e\u007fé"
         );
-        let json = inert(&serde_json::to_string(hostile).unwrap());
+        let json = escape_controls(&serde_json::to_string(hostile).unwrap());
         assert_eq!(serde_json::from_str::<String>(&json).unwrap(), hostile);
-        assert_eq!([inert("a\nb"), one_line("a\nb")], ["a\nb", r"a\u000ab"]);
+        assert_eq!(
+            [escape_controls("a\nb"), one_line("a\nb")],
+            ["a\nb", r"a\u000ab"]
+        );
     }
 
     #[test]

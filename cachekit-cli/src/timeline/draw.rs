@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::NAMESPACE_KEY;
-use super::history::{History, Marked, Race, Verdict};
+use super::history::{History, MarkedEvent, Race, Verdict};
 use super::log::{Event, Kind};
 use crate::output::Report;
 use crate::safe_text::one_line;
@@ -60,7 +60,7 @@ impl History {
         rows: &[Row<'_>],
         start: Timestamp,
     ) -> fmt::Result {
-        let headings: Vec<_> = match self.is_crowded() {
+        let headings: Vec<_> = match self.uses_one_column() {
             true => vec!["instance".into()],
             false => self
                 .instances
@@ -107,8 +107,8 @@ impl History {
     }
 
     fn explain(&self, race: &Race, start: Timestamp) -> String {
-        let write = match race.write.and_then(|place| self.events.get(place)) {
-            Some(Marked { event, .. }) => {
+        let write = match race.write.and_then(|index| self.events.get(index)) {
+            Some(MarkedEvent { event, .. }) => {
                 format!(
                     "the write at {} ms on {}",
                     offset(start, event.time),
@@ -125,14 +125,14 @@ impl History {
         format!("raced with {write}.\n      {result}")
     }
 
-    fn is_crowded(&self) -> bool {
+    fn uses_one_column(&self) -> bool {
         self.instances.len() > MOST_COLUMNS
     }
 
     /// One row for each event, and one more for the start of each load.
     fn rows(&self) -> Vec<Row<'_>> {
         let mut rows = Vec::new();
-        for Marked { event, race } in &self.events {
+        for MarkedEvent { event, race } in &self.events {
             let is_a_load = event.kind == Kind::DbRead;
             if is_a_load {
                 rows.push(Row {
@@ -151,7 +151,7 @@ impl History {
                 race: race.as_ref(),
             });
         }
-        if self.is_crowded() {
+        if self.uses_one_column() {
             for row in &mut rows {
                 row.text = format!("{} {}", field(&row.event.instance), row.text);
             }
@@ -190,7 +190,7 @@ fn describe(event: &Event) -> String {
     text
 }
 
-/// Text from a log, cut to a length that cannot swamp every row.
+/// Text from a log, shortened so that it does not widen every row.
 fn field(text: &str) -> String {
     match text.char_indices().nth(LONGEST_FIELD) {
         Some((end, _)) => one_line(&text[..end]) + "...",

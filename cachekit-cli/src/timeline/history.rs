@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::log::{Event, Kind};
 
-/// A fill begins as soon as its load has ended. One that begins later belongs to no load.
+/// A fill follows its load at once. After a longer pause, the two are taken as unrelated.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Serialize)]
@@ -16,13 +16,13 @@ pub struct History {
     pub key: String,
     /// In order of first appearance.
     pub instances: Vec<String>,
-    pub events: Vec<Marked>,
+    pub events: Vec<MarkedEvent>,
     /// Lines that looked like events and could not be read, about any key.
     pub damaged_lines: u64,
 }
 
 #[derive(Serialize)]
-pub struct Marked {
+pub struct MarkedEvent {
     #[serde(flatten)]
     pub event: Event,
     pub race: Option<Race>,
@@ -31,7 +31,7 @@ pub struct Marked {
 #[derive(Serialize)]
 pub struct Race {
     pub verdict: Verdict,
-    /// The write's place among the events, if it is in the logs.
+    /// The write's index in `events`, if it is in the logs.
     pub write: Option<usize>,
 }
 
@@ -62,7 +62,9 @@ impl History {
             key,
             instances,
             damaged_lines,
-            events: events.map(|(event, race)| Marked { event, race }).collect(),
+            events: events
+                .map(|(event, race)| MarkedEvent { event, race })
+                .collect(),
         }
     }
 }
@@ -88,7 +90,7 @@ fn find_races(events: &[Event]) -> Vec<Option<Race>> {
     races.collect()
 }
 
-/// The writes with their places among the events, by the time that they ended.
+/// The writes with their indexes in the events, ordered by their end.
 struct Writes<'a>(Vec<(usize, &'a Event)>);
 
 impl<'a> Writes<'a> {
@@ -108,7 +110,7 @@ impl<'a> Writes<'a> {
 
     fn race(&self, load: &Event, fill: &Event) -> Option<Race> {
         let earlier = self.count_ended_by(load.began());
-        let last_before_load = earlier.checked_sub(1).map(|place| self.0[place]);
+        let last_before_load = earlier.checked_sub(1).map(|index| self.0[index]);
         if fill.kind == Kind::FillRefused {
             let overlapping = self
                 .0
@@ -120,15 +122,15 @@ impl<'a> Writes<'a> {
                 "older" | "fenced" => overlapping.or(last_before_load),
                 _ => return None,
             };
-            let write = write.map(|(place, _)| place);
+            let write = write.map(|(index, _)| index);
             return Some(Race {
                 verdict: Verdict::Refused,
                 write,
             });
         }
-        // A write that merely overlaps the load may have landed before it, which is no race.
+        // A write that merely overlaps the load may have committed before it, which is no race.
         let last_before_fill = self.0[..self.count_ended_by(fill.began())].last().copied();
-        let (place, write) = last_before_fill.filter(|(_, write)| {
+        let (index, write) = last_before_fill.filter(|(_, write)| {
             write.began() >= load.began()
                 || fill
                     .version
@@ -141,7 +143,7 @@ impl<'a> Writes<'a> {
             } else {
                 Verdict::Stored
             },
-            write: Some(place),
+            write: Some(index),
         })
     }
 }

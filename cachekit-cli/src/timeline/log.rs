@@ -13,7 +13,7 @@ use crate::failure::Failure;
 /// An event's line is a few hundred bytes. A longer line than this is something else.
 const LONGEST_LINE: u64 = 1 << 20;
 
-/// The fields that tie an event to a request, the most telling first.
+/// The fields that tie an event to a request, in order of preference.
 const TRACE_FIELDS: [&str; 9] = [
     "trace_id",
     "traceId",

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use cachekit::Key;
 use clap::Args;
 
-use crate::arguments::Options;
 use crate::failure::Failure;
+use crate::options::Options;
 use crate::safe_text::one_line;
 use history::History;
 use log::Event;
@@ -54,30 +54,26 @@ impl Timeline {
                 events.extend(Some(event).filter(is_wanted));
             })?;
         }
-        let (namespace, key) = only_subject(&events, seen, options)?;
+        let (namespace, key) = only_key(&events, seen, options)?;
         events.retain(|event| event.namespace == namespace);
         Ok(History::new(namespace, key, events, damaged_lines))
     }
 }
 
 /// The one namespace and key that `events` are about.
-fn only_subject(
-    events: &[Event],
-    seen: u64,
-    options: &Options,
-) -> Result<(String, String), Failure> {
-    let mut subjects = BTreeMap::<_, (usize, usize)>::new();
+fn only_key(events: &[Event], seen: u64, options: &Options) -> Result<(String, String), Failure> {
+    let mut keys = BTreeMap::<_, (usize, usize)>::new();
     for event in events
         .iter()
         .filter(|event| !event.key.starts_with(NAMESPACE_KEY))
     {
-        let (refused, all) = subjects.entry((&event.namespace, &event.key)).or_default();
+        let (refused, all) = keys.entry((&event.namespace, &event.key)).or_default();
         *refused += usize::from(event.kind == log::Kind::FillRefused);
         *all += 1;
     }
-    let mut subjects: Vec<_> = subjects.into_iter().collect();
-    subjects.sort_by_key(|&(_, counts)| std::cmp::Reverse(counts));
-    match subjects.as_slice() {
+    let mut keys: Vec<_> = keys.into_iter().collect();
+    keys.sort_by_key(|&(_, counts)| std::cmp::Reverse(counts));
+    match keys.as_slice() {
         [((namespace, key), _)] => Ok((namespace.to_string(), key.to_string())),
         [] if seen == 0 => Err(Failure::failed(
             "the logs hold no cachekit events: log with tracing_subscriber::fmt().json() and RUST_LOG=cachekit=debug",
