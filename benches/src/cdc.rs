@@ -1,6 +1,6 @@
 //! Change data capture under pgbench at full speed, and under one huge UPDATE.
 //!
-//! The follower runs in a process of its own, so that its memory is its own. Lag is measured from
+//! CDC runs in a process of its own, so that its memory is its own. Lag is measured from
 //! outside: from a probe row's commit until Redis no longer holds its entry.
 
 use std::process::Command;
@@ -30,7 +30,7 @@ const CLIENTS: &str = "8";
 const BETWEEN_PROBES: Duration = Duration::from_millis(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
-/// The follower's process.
+/// The process that runs CDC.
 pub async fn follow(redis: &str, database: &str) -> anyhow::Result<()> {
     let cdc = Cdc::new(cache_at(redis)?, database, CONFIG.parse()?)?;
     Ok(cdc.run(std::future::pending::<()>()).await?)
@@ -41,10 +41,9 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let mut rig = Rig::start(scale).await?;
     println!("\n### Change data capture on Postgres\n");
     let alone = rig.spawn_pgbench(seconds).await??;
-    let follower = rig.start_follower().await?;
+    let cdc = rig.start_cdc().await?;
     rig.under_pgbench(seconds, alone).await?;
-    rig.under_one_update(scale * ROWS_PER_SCALE, &follower)
-        .await
+    rig.under_one_update(scale * ROWS_PER_SCALE, &cdc).await
 }
 
 fn cache_at(url: &str) -> anyhow::Result<Cache> {
@@ -73,16 +72,16 @@ impl Rig {
         })
     }
 
-    async fn start_follower(&self) -> anyhow::Result<Process> {
+    async fn start_cdc(&self) -> anyhow::Result<Process> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["--follow", &self.redis.url(), &self.postgres.url()]);
-        let follower = Process::spawn(&mut command);
+        let cdc = Process::spawn(&mut command);
         let position = key!("cachekit-cdc:cachekit");
         eventually("it follows", || async {
             self.holds(&position).await.unwrap_or(false)
         })
         .await;
-        Ok(follower)
+        Ok(cdc)
     }
 
     async fn under_pgbench(&mut self, seconds: u32, alone: f64) -> anyhow::Result<()> {
@@ -96,7 +95,7 @@ impl Rig {
         lags.sort();
         let lag = |percent: usize| lags[(lags.len() - 1) * percent / 100];
         println!("| pgbench, {CLIENTS} clients, {seconds} s | |\n|---|--:|");
-        println!("| Transactions/s with no follower | {} |", thousands(alone));
+        println!("| Transactions/s without CDC | {} |", thousands(alone));
         println!(
             "| Transactions/s while followed, three evictions each | {} |",
             thousands(followed)
@@ -112,7 +111,7 @@ impl Rig {
         Ok(())
     }
 
-    async fn under_one_update(&mut self, rows: i32, follower: &Process) -> anyhow::Result<()> {
+    async fn under_one_update(&mut self, rows: i32, cdc: &Process) -> anyhow::Result<()> {
         let sample: Vec<_> = (1..=rows)
             .step_by(997)
             .map(|id| key!("account:{id}"))
@@ -120,7 +119,7 @@ impl Rig {
         for key in &sample {
             self.store(key).await?;
         }
-        let before = peak_memory(follower)?;
+        let before = peak_memory(cdc)?;
         let update = sqlx::query("UPDATE pgbench_accounts SET abalance = abalance + 1");
         update.execute(&mut self.connection).await?;
         // Changes are evicted in the order of their commits.
@@ -137,8 +136,8 @@ impl Rig {
             "| Evictions/s | {} |",
             thousands(f64::from(rows) / took.as_secs_f64())
         );
-        let after = peak_memory(follower)?;
-        println!("| The follower's peak memory: before, after | {before:.1} MiB, {after:.1} MiB |");
+        let after = peak_memory(cdc)?;
+        println!("| CDC's peak memory: before, after | {before:.1} MiB, {after:.1} MiB |");
         Ok(())
     }
 
@@ -165,10 +164,7 @@ impl Rig {
             .await?;
         let committed = Instant::now();
         while self.holds(&key).await? {
-            ensure!(
-                committed.elapsed() < LONGEST_WAIT,
-                "the follower has stalled"
-            );
+            ensure!(committed.elapsed() < LONGEST_WAIT, "CDC has stalled");
             tokio::time::sleep(Duration::from_micros(500)).await;
         }
         Ok(committed.elapsed())

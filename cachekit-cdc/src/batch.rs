@@ -6,10 +6,10 @@ use std::time::Duration;
 use cachekit::{Eviction, Key, Version};
 use tokio::time::Instant;
 
-use crate::rule::{Row, Rule, Template};
+use crate::rule::{Row, Rule};
 
 /// The most keys of one transaction that are remembered, which bounds memory.
-const MOST_REJOINED: usize = 50_000;
+const MAX_REPEATED: usize = 50_000;
 
 /// Names change data capture in the cache's statistics and logs.
 const ORIGIN: &str = "(cdc)";
@@ -42,17 +42,20 @@ impl Batch {
     }
 
     fn add_row(&mut self, rule: &Rule, row: &Row, version: Option<Version>) -> Option<()> {
-        let keys_of = |template| Template::keys_of(template, row);
         for template in &rule.keys {
-            for key in keys_of(template)? {
-                let floor = self.keys.entry(key).or_default();
-                *floor = version.max(*floor);
+            for key in template.keys_of(row)? {
+                self.add_key(key, version);
             }
         }
         for template in &rule.tags {
-            self.tags.extend(keys_of(template)?);
+            self.tags.extend(template.keys_of(row)?);
         }
         Some(())
+    }
+
+    fn add_key(&mut self, key: Key, version: Option<Version>) {
+        let floor = self.keys.entry(key).or_default();
+        *floor = version.max(*floor);
     }
 
     /// Asks for the whole namespace to be cleared, for a change whose keys cannot be known.
@@ -82,16 +85,15 @@ impl Batch {
         self.keys.len() + self.tags.len()
     }
 
-    fn absorb(&mut self, other: Self) {
+    fn merge(&mut self, other: Self) {
         for (key, version) in other.keys {
-            let floor = self.keys.entry(key).or_default();
-            *floor = version.max(*floor);
+            self.add_key(key, version);
         }
         self.tags.extend(other.tags);
         self.clear = self.clear.take().or(other.clear);
     }
 
-    /// Keys are evicted even with a clear, since only they leave floors.
+    /// Keys are evicted even with a clear, because a clear sets no version floors.
     pub fn evictions(&self) -> Vec<Eviction> {
         let mut by_version: HashMap<Option<Version>, Vec<Key>> = HashMap::new();
         for (key, version) in &self.keys {
@@ -112,30 +114,30 @@ impl Batch {
 /// Between two parts, the load of a key in the first can copy the old value of a key in the
 /// second. So at its end such a transaction is evicted again, as a whole.
 #[derive(Default)]
-pub(crate) struct Parts {
+pub(crate) struct EvictedParts {
     evicted: Batch,
     count: usize,
 }
 
-impl Parts {
+impl EvictedParts {
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
     pub fn add(&mut self, part: Batch) {
         self.count += usize::from(!part.is_empty());
-        self.evicted.absorb(part);
-        if self.evicted.size() > MOST_REJOINED {
+        self.evicted.merge(part);
+        if self.evicted.size() > MAX_REPEATED {
             self.evicted = Batch::default();
-            let reason = || format!("a transaction changed more than {MOST_REJOINED} keys");
+            let reason = || format!("a transaction changed more than {MAX_REPEATED} keys");
             self.evicted.clear(reason);
         }
     }
 
     /// Adds to the transaction's `last` part whatever must be evicted again.
-    pub fn rejoin(self, last: &mut Batch) {
+    pub fn repeat_in(self, last: &mut Batch) {
         if self.count + usize::from(!last.is_empty()) > 1 {
-            last.absorb(self.evicted);
+            last.merge(self.evicted);
         }
     }
 }
@@ -157,13 +159,13 @@ mod tests {
             tags: ids.by_ref().take(size).map(|id| key!("tag:{id}")).collect(),
             ..Batch::default()
         };
-        let mut parts = Parts::default();
+        let mut parts = EvictedParts::default();
         for size in earlier {
             parts.add(part(*size));
-            assert!(parts.evicted.size() <= MOST_REJOINED);
+            assert!(parts.evicted.size() <= MAX_REPEATED);
         }
         let mut last = part(last);
-        parts.rejoin(&mut last);
+        parts.repeat_in(&mut last);
         last
     }
 
@@ -172,7 +174,7 @@ mod tests {
         assert!(ending(&[3, 0], 0).is_empty());
         assert_eq!(ending(&[3], 2).size(), 5);
         assert_eq!(ending(&[3, 2], 0).size(), 5);
-        assert!(ending(&[MOST_REJOINED], 1).reason_to_clear().is_none());
-        assert!(ending(&[MOST_REJOINED, 1], 0).reason_to_clear().is_some());
+        assert!(ending(&[MAX_REPEATED], 1).reason_to_clear().is_none());
+        assert!(ending(&[MAX_REPEATED, 1], 0).reason_to_clear().is_some());
     }
 }

@@ -1,4 +1,4 @@
-//! The public face: starting, standing by, reconnecting and stopping.
+//! The public API: checking, running, stopping and removing.
 
 use std::fmt;
 use std::pin::pin;
@@ -6,26 +6,38 @@ use std::time::Duration;
 
 use cachekit::Cache;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use url::Url;
 
-use crate::checkpoint::Checkpoints;
 use crate::config::Config;
 use crate::error::Error;
-use crate::follow::{Follower, in_time};
 #[cfg(feature = "mysql")]
 use crate::mysql;
 #[cfg(feature = "postgres")]
 use crate::postgres;
-use crate::rule::Rule;
-use crate::source::Session;
+use crate::source::{Source, connect_and_check, with_timeout};
+use crate::worker::{Status, Worker};
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
-/// Creating a slot waits for every transaction that is open.
-const OPEN_LIMIT: Duration = Duration::from_secs(120);
-/// How long the batch in hand may take once the follower has been asked to stop.
-const STOP_LIMIT: Duration = Duration::from_secs(3);
+/// How long the current batch may take after a request to stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Evaluates `$body` with the address's [`Source`] as the type `$source`.
+macro_rules! with_source {
+    ($address:expr, |$source:ident, $at:ident| $body:expr) => {
+        match $address {
+            #[cfg(feature = "postgres")]
+            Address::Postgres($at) => {
+                type $source = postgres::Postgres;
+                $body
+            }
+            #[cfg(feature = "mysql")]
+            Address::MySql($at) => {
+                type $source = mysql::MySql;
+                $body
+            }
+        }
+    };
+}
 
 /// Follows a database's log and evicts the entries of the rows that change.
 ///
@@ -36,20 +48,6 @@ pub struct Cdc {
     address: Address,
     config: Config,
     status: watch::Sender<Status>,
-}
-
-/// What a [`Cdc`] is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Status {
-    /// It has not yet reached both servers and passed its checks.
-    Starting,
-    /// Another copy is following, or the cache is disabled.
-    Standby,
-    /// Every change from now on will be evicted.
-    Following,
-    /// It has lost a server, and will go on from where it was.
-    Reconnecting,
 }
 
 enum Address {
@@ -112,14 +110,9 @@ impl Cdc {
     /// [`run`](Self::run) begins with the same check.
     pub async fn check(&self) -> Result<(), Error> {
         let (name, rules) = (self.name(), &self.config.rules);
-        match &self.address {
-            #[cfg(feature = "postgres")]
-            Address::Postgres(at) => checked::<postgres::Postgres>(at, name, rules)
-                .await
-                .map(drop),
-            #[cfg(feature = "mysql")]
-            Address::MySql(at) => checked::<mysql::MySql>(at, name, rules).await.map(drop),
-        }
+        with_source!(&self.address, |S, at| {
+            connect_and_check::<S>(at, name, rules).await.map(drop)
+        })
     }
 
     /// Follows the log until `stop` completes, then stores its position and returns.
@@ -135,15 +128,10 @@ impl Cdc {
             return Ok(());
         }
         let (stopping, stopped) = watch::channel(false);
-        let mut follower = Follower {
-            checkpoints: Checkpoints::new(self.cache.clone(), self.name()),
-            cache: self.cache.clone(),
-            status: self.status.clone(),
-            stop: stopped,
-            current_at: Instant::now(),
-            next_warning: Instant::now(),
-        };
-        let mut work = pin!(self.persevere(&mut follower));
+        let rules = &self.config.rules;
+        let worker = Worker::new(&self.cache, self.name(), rules, &self.status, stopped);
+        let mut work =
+            pin!(async { with_source!(&self.address, |S, at| worker.run::<S>(at).await) });
         tokio::select! {
             result = &mut work => return result,
             () = stop => {}
@@ -152,74 +140,12 @@ impl Cdc {
         if *self.status.borrow() != Status::Following {
             return Ok(());
         }
-        timeout(STOP_LIMIT, work).await.unwrap_or(Ok(()))
-    }
-
-    async fn persevere(&self, follower: &mut Follower) -> Result<(), Error> {
-        let mut pause = FIRST_RETRY;
-        while !*follower.stop.borrow() {
-            let result = match &self.address {
-                #[cfg(feature = "postgres")]
-                Address::Postgres(at) => self.attempt::<postgres::Postgres>(at, follower).await,
-                #[cfg(feature = "mysql")]
-                Address::MySql(at) => self.attempt::<mysql::MySql>(at, follower).await,
-            };
-            let Err(error) = result else { continue };
-            let status = *self.status.borrow();
-            if status != Status::Starting {
-                follower.set_status(Status::Reconnecting);
-            }
-            match status {
-                Status::Starting if error.needs_an_operator() => {
-                    tracing::error!(error = error.to_string(), "change data capture has stopped");
-                    return Err(error);
-                }
-                Status::Following => pause = FIRST_RETRY,
-                _ => pause = (pause * 2).min(SLOWEST_RETRY),
-            }
-            let lag = follower.current_at.elapsed();
-            follower.report_lag(lag);
-            let error = error.to_string();
-            tracing::warn!(
-                error,
-                ?lag,
-                "change data capture is interrupted, and will try again"
-            );
-            sleep(pause).await;
-        }
-        Ok(())
-    }
-
-    async fn attempt<S: Session>(
-        &self,
-        address: &S::Address,
-        follower: &mut Follower,
-    ) -> Result<(), Error> {
-        let (name, rules) = (self.name(), &self.config.rules);
-        let starting = *self.status.borrow() == Status::Starting;
-        let mut session: S = if starting {
-            checked(address, name, rules).await?
-        } else {
-            in_time(S::connect(address, name)).await?
-        };
-        // A copy that cannot evict must neither create a slot nor keep a standby waiting.
-        self.cache.ping().await?;
-        follower.stand_by(&mut session).await?;
-        let opening = timeout(OPEN_LIMIT, session.open(rules, &mut follower.checkpoints));
-        let too_slow = "its log did not open in time; is a long transaction in the way?";
-        let log = opening.await.map_err(|_| Error::unavailable(too_slow))??;
-        follower.follow(log).await
+        timeout(STOP_TIMEOUT, work).await.unwrap_or(Ok(()))
     }
 
     fn name(&self) -> &str {
         self.config.name().unwrap_or(self.cache.namespace())
     }
-}
-
-async fn checked<S: Session>(address: &S::Address, name: &str, rules: &[Rule]) -> Result<S, Error> {
-    let mut session = in_time(S::connect(address, name)).await?;
-    Error::unless_empty(in_time(session.check(rules)).await?)?;
-    Ok(session)
 }
 
 /// Leaves out the database's URL, which may hold a password.
@@ -232,18 +158,14 @@ impl fmt::Debug for Cdc {
     }
 }
 
-/// Drops the Postgres replication slot and publication of the follower called `name`, and
+/// Drops the Postgres replication slot and publication that were made for `name`, and
 /// describes each thing that it dropped.
 ///
 /// `name` is the config's [`name`](Config::name), or else the cache's namespace. A slot that
-/// nobody reads keeps WAL until the disk is full, so call this when you retire a follower. It
+/// nobody reads keeps WAL until the disk is full, so call this when you stop using CDC. It
 /// refuses while a copy is running. On MySQL and MariaDB there is nothing to drop.
-#[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
 pub async fn remove(database_url: &str, name: &str) -> Result<Vec<String>, Error> {
-    match Address::parse(database_url)? {
-        #[cfg(feature = "postgres")]
-        Address::Postgres(address) => in_time(postgres::remove(&address, name)).await,
-        #[cfg(feature = "mysql")]
-        Address::MySql(_) => Ok(Vec::new()),
-    }
+    with_source!(&Address::parse(database_url)?, |S, at| {
+        with_timeout(S::remove(at, name)).await
+    })
 }

@@ -4,6 +4,7 @@
 //! harmless and missing one is not, so where the usual types disagree a cell holds them all.
 
 use chrono::{Datelike, NaiveDate};
+use heck::ToPascalCase;
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -46,7 +47,7 @@ impl Cell {
 
     /// An enum's label: as it is, and as a Rust variant that only the database driver renames.
     pub fn label(label: &str) -> Self {
-        Self::text(label).or(Spelling::Text(variant_name(label)))
+        Self::text(label).or(Spelling::Text(label.to_pascal_case()))
     }
 
     pub fn date(date: NaiveDate) -> Self {
@@ -79,22 +80,6 @@ impl From<Spelling> for Cell {
     }
 }
 
-/// `in_stock`, `IN_STOCK`, `in-stock` and `inStock` all become `InStock`.
-fn variant_name(label: &str) -> String {
-    let shouted = !label.contains(char::is_lowercase);
-    let mut name = String::with_capacity(label.len());
-    for word in label.split(|letter: char| !letter.is_alphanumeric()) {
-        let mut letters = word.chars();
-        name.extend(letters.next().into_iter().flat_map(char::to_uppercase));
-        if shouted {
-            name.extend(letters.flat_map(char::to_lowercase));
-        } else {
-            name.extend(letters);
-        }
-    }
-    name
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -104,7 +89,8 @@ mod tests {
         for label in [
             "in_stock", "IN_STOCK", "in-stock", "inStock", "InStock", "in stock",
         ] {
-            assert_eq!(variant_name(label), "InStock");
+            let variant = Spelling::Text("InStock".into());
+            assert!(Cell::label(label).spellings().contains(&variant));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! How far the log has been evicted. This is a stored format: docs/cdc.md describes it.
 //!
-//! A checkpoint is an entry in the namespace that it vouches for. Whatever loses it (a flush, a
+//! A checkpoint is an entry in the namespace whose evictions it records. Whatever loses it (a flush, a
 //! failover, a clear) can only cause one more clear, and the database needs no table for it.
 
 use std::fmt;
@@ -13,8 +13,8 @@ use crate::error::Error;
 
 const FORMAT: &str = "1";
 
-/// A follower that has been stopped for longer than this starts with a clear.
-const LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// After a longer stop than this, CDC starts with a clear.
+const TTL: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
@@ -74,7 +74,7 @@ impl Checkpoints {
     pub async fn store(&mut self, checkpoint: Checkpoint) {
         // Around an outage the cache would evict the older checkpoint instead of replacing it.
         if self.cache.stats().trusted {
-            let entry = self.cache.entry::<String>(self.key.clone()).ttl(LIFE);
+            let entry = self.cache.entry::<String>(self.key.clone()).ttl(TTL);
             let text = checkpoint.to_string();
             let _ = entry.put_if_newer(&text, SystemTime::now()).await;
         }

@@ -55,7 +55,7 @@ impl Config {
             })
     }
 
-    /// The top-level `name`, which tells this follower from others of the same database.
+    /// The top-level `name`, which tells apart the caches that follow one database.
     ///
     /// Without one, the cache's namespace is the name.
     pub fn name(&self) -> Option<&str> {
@@ -132,11 +132,11 @@ impl TableSyntax {
         let Some(table) = TableName::parse(name) else {
             let message =
                 format!("{name:?} is not a table's name: write `table` or `schema.table`");
-            return Err(lines.blame(&self.name, message));
+            return Err(lines.error_at(&self.name, message));
         };
         if self.keys.is_empty() && self.tags.is_empty() {
             let message = format!("table {name:?} has no `keys` and no `tags` to evict");
-            return Err(lines.blame(&self.name, message));
+            return Err(lines.error_at(&self.name, message));
         }
         let mut columns = Vec::new();
         let mut templates = |texts: &[Spanned<String>]| -> Result<Vec<_>, _> {
@@ -147,13 +147,13 @@ impl TableSyntax {
         let (keys, tags) = (templates(&self.keys)?, templates(&self.tags)?);
         Ok(Rule {
             table,
-            line: lines.holding(&self.name),
+            line: lines.line_of(&self.name),
             columns,
             keys,
             tags,
             version: self.version.as_ref().map(|version| Column {
                 name: version.get_ref().clone(),
-                line: lines.holding(version),
+                line: lines.line_of(version),
             }),
         })
     }
@@ -167,19 +167,19 @@ fn template(
 ) -> Result<Template, ConfigError> {
     let source = text.get_ref();
     let parsed = KeyTemplate::parse(source)
-        .map_err(|error| lines.blame(text, format!("in {source:?}: {error}")))?;
-    let mut place = |name: &str| {
+        .map_err(|error| lines.error_at(text, format!("in {source:?}: {error}")))?;
+    let mut index = |name: &str| {
         let found = known.iter().position(|column| column.name == name);
         found.unwrap_or_else(|| {
             known.push(Column {
                 name: name.to_owned(),
-                line: lines.holding(text),
+                line: lines.line_of(text),
             });
             known.len() - 1
         })
     };
     Ok(Template {
-        columns: parsed.placeholders().map(&mut place).collect(),
+        columns: parsed.placeholders().map(&mut index).collect(),
         text: source.clone(),
         parsed,
     })
@@ -197,13 +197,13 @@ impl Lines {
         1 + self.0.partition_point(|&end| end < offset)
     }
 
-    fn holding<T>(&self, value: &Spanned<T>) -> usize {
+    fn line_of<T>(&self, value: &Spanned<T>) -> usize {
         self.at(value.span().start)
     }
 
-    fn blame<T>(&self, value: &Spanned<T>, message: String) -> ConfigError {
+    fn error_at<T>(&self, value: &Spanned<T>, message: String) -> ConfigError {
         ConfigError {
-            line: Some(self.holding(value)),
+            line: Some(self.line_of(value)),
             ..ConfigError::whole(message)
         }
     }

@@ -34,7 +34,6 @@ mod cell;
 mod checkpoint;
 mod config;
 mod error;
-mod follow;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -42,7 +41,13 @@ mod postgres;
 mod rule;
 mod source;
 mod tls;
+mod worker;
 
-pub use cdc::{Cdc, Status, remove};
+pub use cdc::{Cdc, remove};
 pub use config::{Config, ConfigError};
 pub use error::{Error, Problem};
+pub use worker::Status;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/cdc.md")]
+mod manual {}

@@ -33,7 +33,7 @@ pub(crate) struct Column {
 pub(crate) struct Template {
     pub text: String,
     pub parsed: KeyTemplate,
-    /// For each placeholder, its place in [`Rule::columns`].
+    /// For each placeholder, its index in [`Rule::columns`].
     pub columns: Vec<usize>,
 }
 
@@ -53,7 +53,7 @@ pub(crate) trait ColumnType {
 
 /// A table's column, as the database describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Described<T> {
+pub(crate) struct TableColumn<T> {
     pub name: String,
     pub type_name: String,
     pub kind: T,
@@ -63,30 +63,30 @@ pub(crate) struct Described<T> {
 
 /// Where a rule's columns are in a table's rows. `None` for one that is missing.
 #[derive(Debug)]
-pub(crate) struct Places {
+pub(crate) struct ColumnIndexes {
     pub cells: Vec<Option<usize>>,
     pub version: Option<usize>,
 }
 
 impl Rule {
-    pub fn places_among(&self, names: &[&str]) -> Places {
-        let find = |column: &Column| column.place_among(names);
-        Places {
+    pub fn indexes_among(&self, names: &[&str]) -> ColumnIndexes {
+        let find = |column: &Column| column.index_among(names);
+        ColumnIndexes {
             cells: self.columns.iter().map(find).collect(),
             version: self.version.as_ref().and_then(find),
         }
     }
 
-    pub fn places_in<T>(&self, columns: &[Described<T>]) -> Places {
-        self.places_among(&names_of(columns))
+    pub fn indexes_in<T>(&self, columns: &[TableColumn<T>]) -> ColumnIndexes {
+        self.indexes_among(&names_of(columns))
     }
 
     /// Checks that each column exists and has a type that its use allows.
-    pub fn problems_with<T: ColumnType>(&self, columns: &[Described<T>]) -> Vec<Problem> {
+    pub fn problems_with<T: ColumnType>(&self, columns: &[TableColumn<T>]) -> Vec<Problem> {
         let names = names_of(columns);
         let check = |column: &Column, suits: fn(&T) -> bool, otherwise: &str| {
             let (line, name, table) = (column.line, &column.name, &self.table);
-            let fault = match column.place_among(&names).map(|place| &columns[place]) {
+            let fault = match column.index_among(&names).map(|index| &columns[index]) {
                 None => format!("does not exist; the columns are {}", names.join(", ")),
                 Some(found) if !found.logged => "is generated, so it is not in the log".to_owned(),
                 Some(found) if suits(&found.kind) => return None,
@@ -124,12 +124,12 @@ impl Hash for Rule {
     }
 }
 
-fn names_of<T>(columns: &[Described<T>]) -> Vec<&str> {
+fn names_of<T>(columns: &[TableColumn<T>]) -> Vec<&str> {
     columns.iter().map(|column| column.name.as_str()).collect()
 }
 
 impl Column {
-    fn place_among(&self, names: &[&str]) -> Option<usize> {
+    fn index_among(&self, names: &[&str]) -> Option<usize> {
         let in_any_case = |name: &&str| name.eq_ignore_ascii_case(&self.name);
         let exact = names.iter().position(|name| *name == self.name);
         exact.or_else(|| names.iter().position(in_any_case))

@@ -1,10 +1,9 @@
-//! What the follower needs from a database. `postgres` and `mysql` each provide it.
+//! What CDC needs from a database. `postgres` and `mysql` each provide it.
 
-use std::hash::Hash;
-use std::hash::Hasher;
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::batch::Batch;
@@ -12,20 +11,24 @@ use crate::checkpoint::{Checkpoint, Checkpoints};
 use crate::error::{Error, Problem};
 use crate::rule::Rule;
 
+/// How long one step may stall before the connections are dropped and made again. A database
+/// that is shutting down waits for its log's readers, so this must not be long.
+pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// One connection to a database, for everything but the log itself.
-pub(crate) trait Session: Sized {
+pub(crate) trait Source: Sized {
     /// A parsed URL.
     type Address;
     type Log<'a>: Log;
 
-    /// `name` tells this follower from others of the same database.
+    /// `name` tells apart the caches that follow one database.
     async fn connect(address: &Self::Address, name: &str) -> Result<Self, Error>;
 
     /// Checks the server, the privileges and the tables, and changes nothing.
     async fn check(&mut self, rules: &[Rule]) -> Result<Vec<Problem>, Error>;
 
-    /// Takes the lock that only one copy can hold, until the session ends.
-    async fn try_lead(&mut self) -> Result<bool, Error>;
+    /// Takes the lock that only one copy can hold, until the connection closes.
+    async fn try_lock(&mut self) -> Result<bool, Error>;
 
     /// Starts to read from one of `checkpoints`, or from the present if none still holds.
     async fn open<'a>(
@@ -33,6 +36,29 @@ pub(crate) trait Session: Sized {
         rules: &'a [Rule],
         checkpoints: &mut Checkpoints,
     ) -> Result<Self::Log<'a>, Error>;
+
+    /// Drops whatever `open` created in the database, and describes each thing.
+    async fn remove(_address: &Self::Address, _name: &str) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+}
+
+pub(crate) async fn connect_and_check<S: Source>(
+    address: &S::Address,
+    name: &str,
+    rules: &[Rule],
+) -> Result<S, Error> {
+    let mut source = with_timeout(S::connect(address, name)).await?;
+    Error::unless_empty(with_timeout(source.check(rules)).await?)?;
+    Ok(source)
+}
+
+/// Bounds one exchange with the database.
+pub(crate) async fn with_timeout<T>(
+    exchange: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let answer = timeout(STEP_TIMEOUT, exchange).await;
+    answer.map_err(|_| Error::unavailable("it did not answer in time"))?
 }
 
 /// A database's log of committed changes, being read.
@@ -42,8 +68,8 @@ pub(crate) trait Log {
     /// Whether reading began at a checkpoint, so that no change has been missed.
     fn resumed(&self) -> bool;
 
-    /// Whether every transaction that reading from the present may have missed is now visible.
-    async fn has_settled(&mut self) -> Result<bool, Error>;
+    /// Whether other connections can see every change that was skipped by not resuming.
+    async fn skipped_are_visible(&mut self) -> Result<bool, Error>;
 
     /// Waits for the next event. Nothing is lost if the future is dropped.
     async fn receive(&mut self) -> Result<Self::Event, Error>;
@@ -54,7 +80,7 @@ pub(crate) trait Log {
     fn is_inside_transaction(&self) -> bool;
 
     /// Whether other connections can see every change decoded so far.
-    async fn is_visible(&mut self) -> Result<bool, Error>;
+    async fn decoded_are_visible(&mut self) -> Result<bool, Error>;
 
     /// Looks for changes that the log does not show, such as those to the schema.
     async fn review(&mut self) -> Result<Review, Error>;
@@ -74,10 +100,10 @@ pub(crate) enum Review {
     Changed,
     /// This table's changes do not reach the log.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
-    BlindTo(String),
+    Unpublished(String),
 }
 
-/// The name of a follower's slot, publication or lock: short, plain, and unique on its server.
+/// The name of the slot, publication or lock: short, plain, and unique on its server.
 pub(crate) fn object_name(database: &str, name: &str) -> String {
     let plain = |letter: char| match letter {
         _ if letter.is_ascii_alphanumeric() => letter.to_ascii_lowercase(),
@@ -95,7 +121,7 @@ pub(crate) fn fingerprint(schema: &impl Hash, rules: &[Rule]) -> u64 {
     hasher.finish()
 }
 
-/// Problems that appear after the start do not stop the follower, which clears instead.
+/// Problems that appear after the start do not stop CDC, which clears instead.
 pub(crate) fn log_problems(problems: &[Problem]) {
     for Problem { message, fix } in problems {
         tracing::error!(

@@ -109,10 +109,7 @@ impl fmt::Display for Removed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.dropped.is_empty() {
             let name = one_line(&self.name);
-            write!(
-                f,
-                "the follower named {name} has nothing to drop in this database"
-            )?;
+            write!(f, "this database has nothing to drop for the name {name}")?;
         }
         self.dropped
             .iter()

@@ -1,4 +1,4 @@
-//! Reads a URL as sqlx does, so that one `DATABASE_URL` serves the service and its follower.
+//! Reads a URL as sqlx does, so that one `DATABASE_URL` serves both the service and CDC.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -13,24 +13,23 @@ use super::catalog::{Catalog, Name};
 use super::position::{self, Position, is_unreadable};
 use super::rows::Tables;
 use super::setup::{Server, binlog_status, select_one};
-use super::visibility::Unseen;
+use super::visibility::PendingCommits;
 use super::{MySql, statement};
 use crate::batch::Batch;
 use crate::checkpoint::{Checkpoint, Checkpoints};
 use crate::error::Error;
-use crate::follow::in_time;
 use crate::rule::Rule;
-use crate::source::{Log, Review, ServerClock, fingerprint, log_problems};
+use crate::source::{Log, Review, ServerClock, fingerprint, log_problems, with_timeout};
 
 const MARIADB_GTID: u8 = 162;
 const MARIADB_COMPRESSED: RangeInclusive<u8> = 165..=171;
 
-/// How often the schema is read even though no statement has touched it, since a session may
+/// How often the schema is read even though no statement has touched it, since a client may
 /// turn its logging off.
 const REVIEW_EVERY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Binlog<'a> {
-    session: MySql,
+    source: MySql,
     server: Server,
     stream: BinlogStream,
     rules: &'a [Rule],
@@ -44,26 +43,27 @@ pub(crate) struct Binlog<'a> {
     /// The server could not read on from `position`.
     is_lost: bool,
     /// Set if reading began without a checkpoint: what it skipped and may not be visible yet.
-    skipped: Option<Unseen>,
-    /// The transaction being read, until it turns out to matter.
-    reading: Unseen,
+    skipped: Option<PendingCommits>,
+    /// The transaction being read. It moves to `pending` once it evicts something.
+    reading: PendingCommits,
     /// Rows have been read, and the end of their transaction has not.
     is_inside_transaction: bool,
-    committed: i64,
-    unseen: Unseen,
+    /// When the transaction being read was committed. `None` while the server is idle.
+    committed: Option<i64>,
+    pending: PendingCommits,
 }
 
 impl<'a> Binlog<'a> {
     pub(super) async fn open(
-        mut session: MySql,
+        mut source: MySql,
         rules: &'a [Rule],
         checkpoints: &Checkpoints,
     ) -> Result<Self, Error> {
-        let server = Server::read(&mut session).await?;
+        let server = Server::read(&mut source).await?;
         // Before the catalog, so that any later change to the schema is in the stream.
-        let end = binlog_status(&mut session.connection).await?.end;
-        let in_flight = Unseen::before(&end, &server, &mut session.connection).await?;
-        let catalog = Catalog::read(&mut session, &server, rules).await?;
+        let end = binlog_status(&mut source.connection).await?.end;
+        let committing = PendingCommits::before(&end, &server, &mut source.connection).await?;
+        let catalog = Catalog::read(&mut source, &server, rules).await?;
         log_problems(&server.problems());
         log_problems(&catalog.problems(&server, rules));
         for parent in catalog.cascades.keys().map(Name::to_string) {
@@ -74,18 +74,18 @@ impl<'a> Binlog<'a> {
         }
         let fingerprint = fingerprint(&(server.identity(), &catalog), rules);
         let stored = checkpoints.positions(fingerprint).await;
-        let (stream, position, skipped) = match resume(&session, &stored).await? {
+        let (stream, position, skipped) = match resume(&source, &stored).await? {
             Some((stream, position)) => (stream, position, None),
             None => {
-                let started = in_time(position::start_at(&session.address, &end)).await?;
-                let (stream, begun) =
+                let started = with_timeout(position::start_at(&source.address, &end)).await?;
+                let (stream, created) =
                     started.ok_or_else(|| Error::unavailable("its binlog was reset"))?;
-                (stream, Position { begun, ..end }, Some(in_flight))
+                (stream, Position { created, ..end }, Some(committing))
             }
         };
         Ok(Self {
-            clock: read_clock(&mut session).await?,
-            session,
+            clock: read_clock(&mut source).await?,
+            source,
             server,
             stream,
             rules,
@@ -97,32 +97,32 @@ impl<'a> Binlog<'a> {
             position,
             is_lost: false,
             skipped,
-            reading: Unseen::default(),
+            reading: PendingCommits::default(),
             is_inside_transaction: false,
-            committed: i64::MAX,
-            unseen: Unseen::default(),
+            committed: None,
+            pending: PendingCommits::default(),
         })
     }
 
-    /// Adds the event's evictions to `batch`, and says whether its transaction matters.
+    /// Adds the event's evictions to `batch`, and says whether it had any.
     async fn apply(&mut self, event: &Event, batch: &mut Batch) -> Result<bool, Error> {
         let header = event.header();
         let end = u64::from(header.log_pos());
         let start = end.saturating_sub(header.event_size().into());
-        let mut matters_without_keys = |reason: &str| {
+        let mut clear = |reason: &str| {
             batch.clear(|| reason.to_owned());
             true
         };
         let Ok(data) = event.read_data() else {
-            return Ok(matters_without_keys("an event could not be decoded"));
+            return Ok(clear("an event could not be decoded"));
         };
         match data {
             Some(EventData::RowsEvent(rows)) => {
                 self.is_inside_transaction = true;
                 let Some(map) = self.stream.get_tme(rows.table_id()) else {
-                    return Ok(matters_without_keys("a change did not name its table"));
+                    return Ok(clear("a change did not name its table"));
                 };
-                let connection = &mut self.session.connection;
+                let connection = &mut self.source.connection;
                 return self
                     .tables
                     .add((&rows, map), &self.catalog, connection, batch)
@@ -135,33 +135,30 @@ impl<'a> Binlog<'a> {
                 if statement::may_change(&self.watched, &query.schema(), &query.query()) =>
             {
                 self.review_at = Instant::now();
-                return Ok(matters_without_keys(
-                    "a statement was logged without its rows",
-                ));
+                return Ok(clear("a statement was logged without its rows"));
             }
             Some(EventData::ExecuteLoadQueryEvent(load))
                 if statement::may_change(&self.watched, &load.schema(), &load.query()) =>
             {
-                return Ok(matters_without_keys(
-                    "a LOAD DATA was logged without its rows",
-                ));
+                return Ok(clear("a LOAD DATA was logged without its rows"));
             }
             Some(EventData::IncidentEvent(_)) => {
-                return Ok(matters_without_keys("the server failed to log a change"));
+                return Ok(clear("the server failed to log a change"));
             }
             None if MARIADB_COMPRESSED.contains(&header.event_type_raw()) => {
-                return Ok(matters_without_keys("log_bin_compress is on"));
+                return Ok(clear("log_bin_compress is on"));
             }
             None if header.event_type_raw() == MARIADB_GTID => {
                 self.advance_to(start);
-                self.reading = Unseen::up_to(Position::new(self.position.file.clone(), end));
+                self.reading =
+                    PendingCommits::up_to(Position::new(self.position.file.clone(), end));
                 // MariaDB counts whole seconds.
-                self.committed = (i64::from(header.timestamp()) + 1) * 1_000_000;
+                self.committed = Some((i64::from(header.timestamp()) + 1) * 1_000_000);
             }
             Some(EventData::GtidEvent(gtid)) => {
                 self.advance_to(start);
-                self.reading = Unseen::gtid(&gtid);
-                self.committed = gtid.immediate_commit_timestamp().cast_signed();
+                self.reading = PendingCommits::gtid(&gtid);
+                self.committed = Some(gtid.immediate_commit_timestamp().cast_signed());
             }
             Some(EventData::XidEvent(_)) => self.advance_to(end),
             Some(EventData::HeartbeatEvent) if event.data() == self.position.file.as_bytes() => {
@@ -171,8 +168,8 @@ impl<'a> Binlog<'a> {
                 self.is_inside_transaction = false;
                 self.position = Position::new(next.name().into_owned(), next.position());
             }
-            Some(EventData::FormatDescriptionEvent(_)) if self.position.begun == 0 => {
-                self.position.begun = header.timestamp();
+            Some(EventData::FormatDescriptionEvent(_)) if self.position.created == 0 => {
+                self.position.created = header.timestamp();
             }
             _ => {}
         }
@@ -194,9 +191,9 @@ impl Log for Binlog<'_> {
         self.skipped.is_none()
     }
 
-    async fn has_settled(&mut self) -> Result<bool, Error> {
+    async fn skipped_are_visible(&mut self) -> Result<bool, Error> {
         match &mut self.skipped {
-            Some(skipped) => skipped.have_appeared(&mut self.session.connection).await,
+            Some(skipped) => skipped.are_visible(&mut self.source.connection).await,
             None => Ok(true),
         }
     }
@@ -218,12 +215,12 @@ impl Log for Binlog<'_> {
             return Ok(());
         };
         if self.apply(&event, batch).await? {
-            self.unseen.add(std::mem::take(&mut self.reading));
+            self.pending.add(std::mem::take(&mut self.reading));
         }
         if event.header().event_type_raw() == EventType::HEARTBEAT_EVENT as u8 {
-            self.committed = i64::MAX;
-        } else if self.committed != i64::MAX {
-            batch.note_age(self.clock.since(self.committed));
+            self.committed = None;
+        } else if let Some(committed) = self.committed {
+            batch.note_age(self.clock.since(committed));
         }
         Ok(())
     }
@@ -232,25 +229,22 @@ impl Log for Binlog<'_> {
         self.is_inside_transaction
     }
 
-    async fn is_visible(&mut self) -> Result<bool, Error> {
-        self.unseen
-            .have_appeared(&mut self.session.connection)
-            .await
+    async fn decoded_are_visible(&mut self) -> Result<bool, Error> {
+        self.pending.are_visible(&mut self.source.connection).await
     }
 
     async fn review(&mut self) -> Result<Review, Error> {
         // This also keeps the connection, and with it the lock, from timing out.
-        self.clock = read_clock(&mut self.session).await?;
+        self.clock = read_clock(&mut self.source).await?;
         let mut changed = self.is_lost;
         if Instant::now() >= self.review_at {
             changed |=
-                Catalog::read(&mut self.session, &self.server, self.rules).await? != self.catalog;
+                Catalog::read(&mut self.source, &self.server, self.rules).await? != self.catalog;
             self.review_at = Instant::now() + REVIEW_EVERY;
         }
-        Ok(if changed {
-            Review::Changed
-        } else {
-            Review::Unchanged
+        Ok(match changed {
+            true => Review::Changed,
+            false => Review::Unchanged,
         })
     }
 
@@ -271,27 +265,27 @@ impl Log for Binlog<'_> {
     }
 
     async fn close(self) {
-        let _ = self.session.connection.disconnect().await;
+        let _ = self.source.connection.disconnect().await;
         let _ = self.stream.close().await;
     }
 }
 
 async fn resume(
-    session: &MySql,
+    source: &MySql,
     stored: &[String],
 ) -> Result<Option<(BinlogStream, Position)>, Error> {
     for position in stored.iter().filter_map(|text| Position::parse(text)) {
-        let started = in_time(position::start_at(&session.address, &position)).await?;
-        if let Some((stream, _)) = started.filter(|(_, begun)| *begun == position.begun) {
+        let started = with_timeout(position::start_at(&source.address, &position)).await?;
+        if let Some((stream, _)) = started.filter(|(_, created)| *created == position.created) {
             return Ok(Some((stream, position)));
         }
     }
     Ok(None)
 }
 
-async fn read_clock(session: &mut MySql) -> Result<ServerClock, Error> {
+async fn read_clock(source: &mut MySql) -> Result<ServerClock, Error> {
     let now = "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)";
     Ok(ServerClock::new(
-        select_one(&mut session.connection, now).await?,
+        select_one(&mut source.connection, now).await?,
     ))
 }

@@ -15,7 +15,7 @@ use crate::rule::TableName;
 #[derive(Default, PartialEq, Hash)]
 pub(super) struct Cascade {
     pub on_delete: bool,
-    /// The places of the columns whose updates do.
+    /// The indexes of the columns whose updates do.
     pub on_update: BTreeSet<usize>,
 }
 
@@ -52,7 +52,7 @@ pub(super) async fn trace(
             cascade.on_delete |= key.on_delete;
             let referenced = (columns.iter().enumerate())
                 .filter(|(_, column)| key.on_update.contains(&column.name.to_lowercase()));
-            cascade.on_update.extend(referenced.map(|(place, _)| place));
+            cascade.on_update.extend(referenced.map(|(index, _)| index));
             if columns.is_empty() {
                 hidden.push(key.parent);
             } else {

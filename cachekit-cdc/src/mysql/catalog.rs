@@ -14,7 +14,7 @@ use super::cascade::{self, Cascade};
 use super::column::Kind;
 use super::setup::{Server, quoted, typed};
 use crate::error::{Error, Problem};
-use crate::rule::{Described, Rule};
+use crate::rule::{Rule, TableColumn};
 
 const COLUMNS: &str = "
     SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, EXTRA
@@ -50,7 +50,7 @@ impl fmt::Display for Name {
 pub(super) struct Table {
     pub name: Name,
     /// Empty if the table does not exist, or the user cannot see it.
-    pub columns: Vec<Described<Kind>>,
+    pub columns: Vec<TableColumn<Kind>>,
     is_view: bool,
 }
 
@@ -65,11 +65,11 @@ pub(super) struct Catalog {
 }
 
 impl Catalog {
-    pub async fn read(session: &mut MySql, server: &Server, rules: &[Rule]) -> Result<Self, Error> {
-        let connection = &mut session.connection;
+    pub async fn read(source: &mut MySql, server: &Server, rules: &[Rule]) -> Result<Self, Error> {
+        let connection = &mut source.connection;
         let mut tables = Vec::new();
         for rule in rules {
-            let schema = rule.table.schema.as_deref().or(session.address.database());
+            let schema = rule.table.schema.as_deref().or(source.address.database());
             let name = Name {
                 schema: schema.unwrap_or_default().to_owned(),
                 table: rule.table.name.clone(),
@@ -134,7 +134,7 @@ impl Catalog {
 pub(super) async fn read_columns(
     connection: &mut Conn,
     name: &Name,
-) -> Result<Vec<Described<Kind>>, Error> {
+) -> Result<Vec<TableColumn<Kind>>, Error> {
     type Fields = (
         String,
         String,
@@ -148,7 +148,7 @@ pub(super) async fn read_columns(
             .exec(COLUMNS, (&name.schema, &name.table))
             .await?,
     )?;
-    let describe = |(name, data_type, type_name, charset, collation, extra): Fields| Described {
+    let describe = |(name, data_type, type_name, charset, collation, extra): Fields| TableColumn {
         name,
         kind: Kind::of(&data_type, &type_name, charset, collation.as_deref()),
         type_name,

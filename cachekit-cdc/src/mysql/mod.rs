@@ -20,7 +20,7 @@ use mysql_async::prelude::Queryable;
 use crate::checkpoint::Checkpoints;
 use crate::error::{Error, Problem};
 use crate::rule::Rule;
-use crate::source::{Session, object_name};
+use crate::source::{Source, object_name};
 pub(crate) use address::Address;
 use binlog::Binlog;
 use catalog::Catalog;
@@ -40,7 +40,7 @@ pub(crate) struct MySql {
     lock: String,
 }
 
-impl Session for MySql {
+impl Source for MySql {
     type Address = Address;
     type Log<'a> = Binlog<'a>;
 
@@ -63,7 +63,7 @@ impl Session for MySql {
         Ok(problems)
     }
 
-    async fn try_lead(&mut self) -> Result<bool, Error> {
+    async fn try_lock(&mut self) -> Result<bool, Error> {
         let lock = self
             .connection
             .exec_first("SELECT GET_LOCK(?, 0) <=> 1", (&self.lock,));

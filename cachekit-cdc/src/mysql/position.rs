@@ -21,9 +21,9 @@ const CANNOT_READ_BINLOG: u16 = 1236;
 pub(super) struct Position {
     pub file: String,
     pub offset: u64,
-    /// When the file was begun, which tells it from one of the same name after a reset. Zero
+    /// When the file was created, which tells it from one of the same name after a reset. Zero
     /// until that is known.
-    pub begun: u32,
+    pub created: u32,
 }
 
 impl Position {
@@ -31,14 +31,14 @@ impl Position {
         Self {
             file,
             offset,
-            begun: 0,
+            created: 0,
         }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         let mut fields = text.rsplitn(3, ':');
         Some(Self {
-            begun: fields.next()?.parse().ok()?,
+            created: fields.next()?.parse().ok()?,
             offset: fields.next()?.parse().ok()?,
             file: fields.next()?.to_owned(),
         })
@@ -52,11 +52,11 @@ impl Position {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.offset, self.begun)
+        write!(f, "{}:{}:{}", self.file, self.offset, self.created)
     }
 }
 
-/// The stream from `position` and when its file was begun, or `None` if the server lacks it.
+/// The stream from `position` and when its file was created, or `None` if the server lacks it.
 pub(super) async fn start_at(
     address: &Address,
     position: &Position,
@@ -92,7 +92,7 @@ mod tests {
     fn the_stored_text_never_changes() {
         let text = "binlog.000007:1542:1700000000";
         let position = Position::parse(text).unwrap();
-        assert_eq!((position.offset, position.begun), (1542, 1_700_000_000));
+        assert_eq!((position.offset, position.created), (1542, 1_700_000_000));
         assert_eq!(position.to_string(), text);
     }
 

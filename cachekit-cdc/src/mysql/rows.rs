@@ -15,8 +15,8 @@ use super::setup::{quoted, select_one};
 use crate::batch::Batch;
 use crate::cell::Cell;
 use crate::error::Error;
-use crate::follow::in_time;
-use crate::rule::{Described, Places, Row, Rule};
+use crate::rule::{ColumnIndexes, Row, Rule, TableColumn};
+use crate::source::with_timeout;
 
 /// How many texts one query converts.
 const CONVERSIONS: usize = 256;
@@ -31,8 +31,8 @@ type Change = [Option<Image>; 2];
 pub(super) struct Tables<'a>(HashMap<Name, Followed<'a>>);
 
 struct Followed<'a> {
-    columns: Vec<Described<Kind>>,
-    rules: Vec<(&'a Rule, Places)>,
+    columns: Vec<TableColumn<Kind>>,
+    rules: Vec<(&'a Rule, ColumnIndexes)>,
 }
 
 impl<'a> Tables<'a> {
@@ -45,8 +45,8 @@ impl<'a> Tables<'a> {
                     columns: table.columns.clone(),
                     rules: Vec::new(),
                 });
-            let places = rule.places_in(&followed.columns);
-            followed.rules.push((rule, places));
+            let indexes = rule.indexes_in(&followed.columns);
+            followed.rules.push((rule, indexes));
         }
         Self(tables)
     }
@@ -72,23 +72,23 @@ impl<'a> Tables<'a> {
             batch.clear(|| format!("a change to {name} could not be decoded"));
             return Ok(true);
         };
-        let cascaded =
-            cascade.is_some_and(|cascade| changes.iter().any(|change| spreads(cascade, change)));
+        let cascaded = cascade
+            .is_some_and(|cascade| changes.iter().any(|change| may_cascade(cascade, change)));
         if cascaded {
             batch.clear(|| {
                 format!("a change to {name} may have cascaded, which the binlog does not show")
             });
         }
         let Some(followed) = followed else {
-            // Nobody asks whether a transaction without evictions is visible, so it would pile up.
+            // Only a transaction that evicts is ever checked for visibility, and then forgotten.
             return Ok(cascaded);
         };
         followed.convert_text(&mut changes, connection).await?;
         for change in &changes {
-            for (rule, places) in &followed.rules {
+            for (rule, indexes) in &followed.rules {
                 let [old, new] = change
                     .each_ref()
-                    .map(|image| Some(followed.row(places, image.as_ref()?)));
+                    .map(|image| Some(followed.row(indexes, image.as_ref()?)));
                 batch.add_change(rule, old.as_ref(), new.as_ref());
             }
         }
@@ -97,18 +97,18 @@ impl<'a> Tables<'a> {
 }
 
 impl Followed<'_> {
-    fn row(&self, places: &Places, image: &Image) -> Row {
+    fn row(&self, indexes: &ColumnIndexes, image: &Image) -> Row {
         let column =
-            |place: Option<usize>| Some((&self.columns[place?].kind, image.get(place?)?.as_ref()?));
+            |index: Option<usize>| Some((&self.columns[index?].kind, image.get(index?)?.as_ref()?));
         let cell =
-            |place: &Option<usize>| column(*place).and_then(|(kind, value)| kind.cell(value));
+            |index: &Option<usize>| column(*index).and_then(|(kind, value)| kind.cell(value));
         Row {
-            cells: places
+            cells: indexes
                 .cells
                 .iter()
-                .map(|place| cell(place).unwrap_or(Cell::UNKNOWN))
+                .map(|index| cell(index).unwrap_or(Cell::UNKNOWN))
                 .collect(),
-            version: column(places.version).and_then(|(kind, value)| kind.version(value)),
+            version: column(indexes.version).and_then(|(kind, value)| kind.version(value)),
         }
     }
 
@@ -118,17 +118,17 @@ impl Followed<'_> {
         changes: &mut [Change],
         connection: &mut Conn,
     ) -> Result<(), Error> {
-        let is_used = |place| {
+        let is_used = |index| {
             self.rules
                 .iter()
-                .any(|(_, places)| places.cells.contains(&Some(place)))
+                .any(|(_, indexes)| indexes.cells.contains(&Some(index)))
         };
         let mut foreign: Vec<(&str, &mut Value)> = Vec::new();
         for image in changes.iter_mut().flatten().flatten() {
-            for (place, (column, value)) in self.columns.iter().zip(image).enumerate() {
+            for (index, (column, value)) in self.columns.iter().zip(image).enumerate() {
                 if let Some(value) = value
                     && let Some(charset) = column.kind.foreign_charset(value)
-                    && is_used(place)
+                    && is_used(index)
                 {
                     foreign.push((charset, value));
                 }
@@ -140,7 +140,7 @@ impl Followed<'_> {
                 .map(|(charset, value)| conversion(charset, value))
                 .collect();
             let sql = format!("SELECT {}", conversions.join(", "));
-            let converted: mysql_async::Row = in_time(select_one(connection, &sql)).await?;
+            let converted: mysql_async::Row = with_timeout(select_one(connection, &sql)).await?;
             for ((_, value), text) in texts.iter_mut().zip(converted.unwrap()) {
                 **value = text;
             }
@@ -155,7 +155,7 @@ fn conversion(charset: &str, value: &Value) -> String {
     } else {
         &[]
     };
-    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex::encode(bytes);
     format!(
         "CONVERT(CONVERT(X'{hex}' USING {}) USING utf8mb4) AS t",
         quoted(charset)
@@ -192,13 +192,13 @@ fn image(row: BinlogRow, present: &[bool]) -> Image {
         .collect()
 }
 
-fn spreads(cascade: &Cascade, change: &Change) -> bool {
+fn may_cascade(cascade: &Cascade, change: &Change) -> bool {
     match change {
         [Some(_), None] => cascade.on_delete,
         [Some(old), Some(new)] => cascade
             .on_update
             .iter()
-            .any(|&place| old.get(place) != new.get(place)),
+            .any(|&index| old.get(index) != new.get(index)),
         [None, _] => false,
     }
 }

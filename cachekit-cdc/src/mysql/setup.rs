@@ -27,8 +27,8 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub async fn read(session: &mut MySql) -> Result<Self, Error> {
-        let connection = &mut session.connection;
+    pub async fn read(source: &mut MySql) -> Result<Self, Error> {
+        let connection = &mut source.connection;
         let variables = select::<(String, String)>(connection, VARIABLES).await?;
         let account: String = select_one(connection, "SELECT CURRENT_USER()").await?;
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
@@ -98,7 +98,7 @@ impl Server {
 }
 
 impl MySql {
-    /// Tries what the follower will do, since grants through roles are hard to read.
+    /// Tries what CDC will do, since grants through roles are hard to read.
     pub(super) async fn problems_with_access(
         &mut self,
         server: &Server,
@@ -165,11 +165,11 @@ pub(super) async fn binlog_status(connection: &mut Conn) -> Result<BinlogStatus,
     status.ok_or_else(|| Error::unavailable("its binlog is off"))
 }
 
-/// The driver's own typed queries panic on a row of another shape.
+/// The driver's own typed queries panic on a row of other types.
 pub(super) fn typed<T: FromRow>(rows: Vec<Row>) -> Result<Vec<T>, Error> {
     let rows = rows.into_iter().map(T::from_row_opt);
     let rows: Result<_, _> = rows.collect();
-    rows.map_err(|_| Error::unavailable("it sent a row of an unexpected shape"))
+    rows.map_err(|_| Error::unavailable("it sent a row of unexpected types"))
 }
 
 pub(super) async fn select<T: FromRow>(connection: &mut Conn, sql: &str) -> Result<Vec<T>, Error> {

@@ -1,4 +1,4 @@
-//! Statements that the binlog holds as text: DDL, TRUNCATE, and writes from a session that does
+//! Statements that the binlog holds as text: DDL, TRUNCATE, and writes from a client that does
 //! not log rows. Their keys cannot be known, so one that may touch a followed table clears.
 
 use super::catalog::Name;

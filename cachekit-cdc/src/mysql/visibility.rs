@@ -15,14 +15,14 @@ use crate::error::Error;
 
 /// Transactions that are in the binlog and may not be visible.
 #[derive(Clone, Default)]
-pub(super) struct Unseen {
+pub(super) struct PendingCommits {
     /// MySQL adds these to `gtid_executed` after it commits them.
     gtids: Vec<String>,
-    /// MariaDB reports the place up to which it has committed.
-    place: Option<Position>,
+    /// MariaDB reports the position up to which it has committed.
+    position: Option<Position>,
 }
 
-impl Unseen {
+impl PendingCommits {
     pub fn gtid(event: &GtidEvent) -> Self {
         let source = uuid::Uuid::from_bytes(event.sid());
         let tag = event
@@ -30,14 +30,14 @@ impl Unseen {
             .map_or(String::new(), |tag| format!(":{}", tag.as_str()));
         Self {
             gtids: vec![format!("{source}{tag}:{}", event.gno())],
-            place: None,
+            position: None,
         }
     }
 
-    pub fn up_to(place: Position) -> Self {
+    pub fn up_to(position: Position) -> Self {
         Self {
             gtids: Vec::new(),
-            place: Some(place),
+            position: Some(position),
         }
     }
 
@@ -62,17 +62,17 @@ impl Unseen {
         };
         Ok(Self {
             gtids: sources.map(without_threads).collect(),
-            place: None,
+            position: None,
         })
     }
 
     pub fn add(&mut self, later: Self) {
         self.gtids.extend(later.gtids);
-        self.place = later.place.or(self.place.take());
+        self.position = later.position.or(self.position.take());
     }
 
     /// Forgets the transactions once all are visible.
-    pub async fn have_appeared(&mut self, connection: &mut Conn) -> Result<bool, Error> {
+    pub async fn are_visible(&mut self, connection: &mut Conn) -> Result<bool, Error> {
         if !self.gtids.is_empty() {
             let query = "SELECT GTID_SUBSET(?, @@GLOBAL.gtid_executed) <=> 1";
             if connection
@@ -83,8 +83,8 @@ impl Unseen {
                 return Ok(false);
             }
         }
-        if let Some(place) = &self.place
-            && committed_place(connection).await?.order() < place.order()
+        if let Some(position) = &self.position
+            && committed_position(connection).await?.order() < position.order()
         {
             return Ok(false);
         }
@@ -93,13 +93,13 @@ impl Unseen {
     }
 }
 
-async fn committed_place(connection: &mut Conn) -> Result<Position, Error> {
+async fn committed_position(connection: &mut Conn) -> Result<Position, Error> {
     let status = select::<(String, String)>(connection, "SHOW STATUS LIKE 'Binlog_snapshot_%'");
     let mut status: HashMap<_, _> = status.await?.into_iter().collect();
     let offset = status
         .get("Binlog_snapshot_position")
         .and_then(|text| text.parse().ok());
-    let place = status.remove("Binlog_snapshot_file").zip(offset);
-    let place = place.map(|(file, offset)| Position::new(file, offset));
-    place.ok_or_else(|| Error::unavailable("it does not report Binlog_snapshot_position"))
+    let position = status.remove("Binlog_snapshot_file").zip(offset);
+    let position = position.map(|(file, offset)| Position::new(file, offset));
+    position.ok_or_else(|| Error::unavailable("it does not report Binlog_snapshot_position"))
 }

@@ -9,7 +9,7 @@ use sqlx::{Error as SqlError, Row};
 use super::Postgres;
 use super::column::Kind;
 use crate::error::{Error, Problem};
-use crate::rule::{Described, Rule, TableName};
+use crate::rule::{Rule, TableColumn, TableName};
 
 /// Each named table, and all of its partitions and children.
 ///
@@ -68,7 +68,7 @@ const PUBLICATION: &str = "
 #[derive(Hash, PartialEq)]
 pub(super) struct Catalog {
     /// For each rule, the table that it names and then that table's descendants.
-    pub families: Vec<Vec<Table>>,
+    pub hierarchies: Vec<Vec<Table>>,
     pub kinds: BTreeMap<u32, Kind>,
     pub publication: Option<Publication>,
 }
@@ -82,7 +82,7 @@ pub(super) struct Table {
     is_partitioned: bool,
     is_logged: bool,
     has_primary_key: bool,
-    columns: Vec<Described<Kind>>,
+    columns: Vec<TableColumn<Kind>>,
     /// For each column, whether updates and deletes log its old value.
     in_identity: Vec<bool>,
     /// Postgres refuses updates to such a table once it is published.
@@ -109,37 +109,37 @@ pub(super) struct Member {
 type Types = BTreeMap<u32, (Kind, String)>;
 
 impl Catalog {
-    pub async fn read(session: &mut Postgres, rules: &[Rule]) -> Result<Self, Error> {
+    pub async fn read(source: &mut Postgres, rules: &[Rule]) -> Result<Self, Error> {
         let names: Vec<_> = rules.iter().map(|rule| quoted(&rule.table)).collect();
         let tables = sqlx::query(TABLES).bind(names);
-        let rows = tables.fetch_all(&mut session.connection).await?;
-        let types = read_types(session, &rows).await?;
-        let mut families: Vec<Vec<Table>> = rules.iter().map(|_| Vec::new()).collect();
+        let rows = tables.fetch_all(&mut source.connection).await?;
+        let types = read_types(source, &rows).await?;
+        let mut hierarchies: Vec<Vec<Table>> = rules.iter().map(|_| Vec::new()).collect();
         for row in &rows {
             let ordinal: i64 = row.try_get("rule")?;
-            if let Some(family) = families.get_mut((ordinal as usize).wrapping_sub(1)) {
-                family.push(Table::from_row(row, &types)?);
+            if let Some(hierarchy) = hierarchies.get_mut((ordinal as usize).wrapping_sub(1)) {
+                hierarchy.push(Table::from_row(row, &types)?);
             }
         }
         Ok(Self {
-            families,
+            hierarchies,
             kinds: types
                 .into_iter()
                 .map(|(id, (kind, _))| (id, kind))
                 .collect(),
-            publication: read_publication(session).await?,
+            publication: read_publication(source).await?,
         })
     }
 
     pub fn problems(&self, rules: &[Rule]) -> Vec<Problem> {
         let mut problems = Vec::new();
-        for (rule, family) in rules.iter().zip(&self.families) {
-            let Some(named) = family.first() else {
+        for (rule, hierarchy) in rules.iter().zip(&self.hierarchies) {
+            let Some(named) = hierarchy.first() else {
                 problems.push(rule.problem_with_table("does not exist"));
                 continue;
             };
             problems.extend(rule.problems_with(&named.columns));
-            problems.extend(leaves(family).filter_map(|table| table.problem(rule)));
+            problems.extend(leaves(hierarchy).filter_map(|table| table.problem(rule)));
         }
         problems
     }
@@ -148,17 +148,17 @@ impl Catalog {
     /// would make the application's own updates fail.
     pub fn publishable(&self) -> BTreeMap<u32, &Table> {
         let mut tables = Vec::new();
-        for family in &self.families {
-            match family.first() {
+        for hierarchy in &self.hierarchies {
+            match hierarchy.first() {
                 // Only a primary key promises that future partitions will have an identity too.
                 Some(root)
                     if root.is_partitioned
                         && root.has_primary_key
-                        && leaves(family).all(Table::is_safe_to_publish) =>
+                        && leaves(hierarchy).all(Table::is_safe_to_publish) =>
                 {
                     tables.push(root);
                 }
-                _ => tables.extend(leaves(family).filter(|table| table.is_safe_to_publish())),
+                _ => tables.extend(leaves(hierarchy).filter(|table| table.is_safe_to_publish())),
             }
         }
         tables.into_iter().map(|table| (table.oid, table)).collect()
@@ -171,17 +171,17 @@ impl Catalog {
             let member = publication.and_then(|p| p.members.get(&table.oid));
             member.is_some_and(|member| member.is_whole)
         };
-        self.families.iter().find_map(|family| {
-            let root = family.first()?;
+        self.hierarchies.iter().find_map(|hierarchy| {
+            let root = hierarchy.first()?;
             let through_root = root.is_partitioned && is_published(root);
-            leaves(family).find(|leaf| !(leaf.is_logged && (through_root || is_published(leaf))))
+            leaves(hierarchy).find(|leaf| !(leaf.is_logged && (through_root || is_published(leaf))))
         })
     }
 }
 
-/// The members of a family that hold rows.
-fn leaves(family: &[Table]) -> impl Iterator<Item = &Table> {
-    family.iter().filter(|table| !table.is_partitioned)
+/// The tables of a hierarchy that hold rows.
+fn leaves(hierarchy: &[Table]) -> impl Iterator<Item = &Table> {
+    hierarchy.iter().filter(|table| !table.is_partitioned)
 }
 
 impl Table {
@@ -193,7 +193,7 @@ impl Table {
         let columns = names.into_iter().zip(type_ids).zip(&generated);
         let columns = columns.map(|((name, Oid(id)), generated)| {
             let (kind, type_name) = types.get(&id).cloned().unwrap_or_default();
-            Described {
+            TableColumn {
                 name,
                 type_name,
                 kind,
@@ -233,11 +233,11 @@ impl Table {
                  make its updates fail",
             ));
         }
-        let places = rule.places_in(&self.columns);
-        let needed = places.cells.into_iter().flatten().chain(places.version);
+        let indexes = rule.indexes_in(&self.columns);
+        let needed = indexes.cells.into_iter().flatten().chain(indexes.version);
         let lacking: Vec<_> = needed
-            .filter(|&place| self.in_identity.get(place) != Some(&true))
-            .map(|place| self.columns[place].name.as_str())
+            .filter(|&index| self.in_identity.get(index) != Some(&true))
+            .map(|index| self.columns[index].name.as_str())
             .collect();
         let fault = if !self.is_safe_to_publish() {
             "has no replica identity, so publishing it would make its updates fail".to_owned()
@@ -251,23 +251,23 @@ impl Table {
     }
 }
 
-async fn read_types(session: &mut Postgres, tables: &[PgRow]) -> Result<Types, SqlError> {
+async fn read_types(source: &mut Postgres, tables: &[PgRow]) -> Result<Types, SqlError> {
     let mut ids = BTreeSet::new();
     for row in tables {
         ids.extend(row.try_get::<Vec<Oid>, _>("types")?.iter().map(|id| id.0));
     }
     let query = sqlx::query_as(TYPES).bind(ids.into_iter().map(Oid).collect::<Vec<_>>());
-    let rows: Vec<(Oid, String, bool, String)> = query.fetch_all(&mut session.connection).await?;
+    let rows: Vec<(Oid, String, bool, String)> = query.fetch_all(&mut source.connection).await?;
     let types = rows.into_iter();
     Ok(types
         .map(|(Oid(id), base, is_enum, shown)| (id, (Kind::of(&base, is_enum), shown)))
         .collect())
 }
 
-async fn read_publication(session: &mut Postgres) -> Result<Option<Publication>, SqlError> {
-    let query = sqlx::query_as(PUBLICATION).bind(&session.slot);
+async fn read_publication(source: &mut Postgres) -> Result<Option<Publication>, SqlError> {
+    let query = sqlx::query_as(PUBLICATION).bind(&source.slot);
     type Fields = (Oid, bool, bool, Option<Oid>, Option<String>, bool, String);
-    let rows: Vec<Fields> = query.fetch_all(&mut session.connection).await?;
+    let rows: Vec<Fields> = query.fetch_all(&mut source.connection).await?;
     let Some((Oid(oid), is_owned, has_our_options, .., revision)) = rows.first().cloned() else {
         return Ok(None);
     };

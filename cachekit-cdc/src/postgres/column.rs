@@ -49,7 +49,7 @@ impl Kind {
             Self::CaselessText => Cell::caseless_text(text),
             Self::Enum => Cell::label(text),
             Self::Date => Cell::date(text.parse().ok()?),
-            Self::Bytes => Cell::bytes(unhex(text.strip_prefix("\\x")?)?),
+            Self::Bytes => Cell::bytes(hex::decode(text.strip_prefix("\\x")?).ok()?),
             Self::Timestamp | Self::Other => return None,
         })
     }
@@ -76,9 +76,4 @@ impl ColumnType for Kind {
     fn suits_a_version(&self) -> bool {
         matches!(self, Self::Integer | Self::Timestamp)
     }
-}
-
-fn unhex(digits: &str) -> Option<Vec<u8>> {
-    let byte = |at: usize| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
-    (0..digits.len()).step_by(2).map(byte).collect()
 }

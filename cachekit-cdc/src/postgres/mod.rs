@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::checkpoint::Checkpoints;
 use crate::error::{Error, Problem};
 use crate::rule::Rule;
-use crate::source::{Session, log_problems, object_name};
+use crate::source::{Source, log_problems, object_name};
 use catalog::Catalog;
 use stream::Stream;
 use wal::Wal;
@@ -29,7 +29,7 @@ const APPLICATION_NAME: &str = "cachekit-cdc";
 
 /// The timeouts free the lock of a copy that has hung or vanished, so that a standby takes over.
 /// Servers that lack a setting skip it.
-const INTRODUCTION: &str = "
+const SETTINGS: &str = "
     SELECT current_database()::text, count(set_config(name, wanted, false))
     FROM pg_settings JOIN (VALUES
         ('idle_session_timeout', '30s'),
@@ -61,14 +61,14 @@ pub(crate) struct Postgres {
     slot: String,
 }
 
-impl Session for Postgres {
+impl Source for Postgres {
     type Address = Address;
     type Log<'a> = Wal<'a>;
 
     async fn connect(address: &Address, name: &str) -> Result<Self, Error> {
         let mut connection = address.0.connect().await?;
-        let introduction = sqlx::query_scalar(INTRODUCTION);
-        let database: String = introduction.fetch_one(&mut connection).await?;
+        let settings = sqlx::query_scalar(SETTINGS);
+        let database: String = settings.fetch_one(&mut connection).await?;
         Ok(Self {
             address: address.clone(),
             connection,
@@ -95,7 +95,7 @@ impl Session for Postgres {
         Ok(problems)
     }
 
-    async fn try_lead(&mut self) -> Result<bool, Error> {
+    async fn try_lock(&mut self) -> Result<bool, Error> {
         let lock = sqlx::query_scalar("SELECT pg_try_advisory_lock($1)");
         let id = xxh3_64(self.slot.as_bytes()).cast_signed();
         Ok(lock.bind(id).fetch_one(&mut self.connection).await?)
@@ -125,22 +125,22 @@ impl Session for Postgres {
         }
         Wal::open(self, rules, checkpoints).await
     }
-}
 
-pub(crate) async fn remove(address: &Address, name: &str) -> Result<Vec<String>, Error> {
-    let mut session = Postgres::connect(address, name).await?;
-    if !session.try_lead().await? {
-        let running = "a copy of change data capture is still running; stop every copy first";
-        return Err(Error::Refused(running.into()));
+    async fn remove(address: &Address, name: &str) -> Result<Vec<String>, Error> {
+        let mut source = Self::connect(address, name).await?;
+        if !source.try_lock().await? {
+            let running = "a copy of change data capture is still running; stop every copy first";
+            return Err(Error::Refused(running.into()));
+        }
+        let mut dropped = Vec::new();
+        if source.drop_slot().await? {
+            dropped.push(format!("replication slot {}", source.slot));
+        }
+        if source.drop_publication().await? {
+            dropped.push(format!("publication {}", source.slot));
+        }
+        Ok(dropped)
     }
-    let mut dropped = Vec::new();
-    if session.drop_slot().await? {
-        dropped.push(format!("replication slot {}", session.slot));
-    }
-    if session.drop_publication().await? {
-        dropped.push(format!("publication {}", session.slot));
-    }
-    Ok(dropped)
 }
 
 /// Sorts a server's error by its SQLSTATE.

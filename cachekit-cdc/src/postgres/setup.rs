@@ -1,6 +1,6 @@
-//! The server's settings, the privileges, and the publication and slot that the follower keeps.
+//! The server's settings, the privileges, and the publication and slot that CDC keeps.
 
-use sqlx::{AssertSqlSafe, Row};
+use sqlx::{AssertSqlSafe, FromRow};
 
 use super::catalog::Catalog;
 use super::{APPLICATION_NAME, Postgres};
@@ -31,6 +31,7 @@ const SERVER: &str = "
         (extract(epoch FROM clock_timestamp()) * 1000000)::int8 AS now
     FROM pg_roles LEFT JOIN pg_replication_slots s ON s.slot_name = $1 WHERE rolname = current_user";
 
+#[derive(FromRow)]
 pub(super) struct Server {
     version: i32,
     is_logical: bool,
@@ -39,10 +40,10 @@ pub(super) struct Server {
     has_senders: bool,
     max_slots: i32,
     has_room_for_slot: bool,
-    pub slot_position: Option<u64>,
+    pub slot_position: Option<i64>,
     pub slot_is_usable: bool,
     /// `None` on a standby, as is `timeline`.
-    pub wal_end: Option<u64>,
+    pub wal_end: Option<i64>,
     pub timeline: Option<String>,
     role: String,
     may_replicate: bool,
@@ -97,7 +98,7 @@ impl Server {
         );
         require(
             !would_wait_for_us(&self.synchronous_standbys),
-            "synchronous_standby_names matches the follower, so the application's commits would \
+            "synchronous_standby_names matches cachekit-cdc, so the application's commits would \
              wait for it; name the real standbys",
             Some(
                 "ALTER SYSTEM SET synchronous_standby_names = 'your_standby';\n\
@@ -160,27 +161,8 @@ impl Catalog {
 
 impl Postgres {
     pub(super) async fn server(&mut self) -> Result<Server, Error> {
-        let query = sqlx::query(SERVER).bind(&self.slot);
-        let row = query.fetch_one(&mut self.connection).await?;
-        let position =
-            |name| Ok::<_, Error>(row.try_get::<Option<i64>, _>(name)?.map(i64::cast_unsigned));
-        Ok(Server {
-            version: row.try_get("version")?,
-            is_logical: row.try_get("is_logical")?,
-            has_encoding: row.try_get("has_encoding")?,
-            synchronous_standbys: row.try_get("synchronous_standbys")?,
-            has_senders: row.try_get("has_senders")?,
-            max_slots: row.try_get("max_slots")?,
-            has_room_for_slot: row.try_get("has_room_for_slot")?,
-            slot_position: position("slot_position")?,
-            slot_is_usable: row.try_get("slot_is_usable")?,
-            wal_end: position("wal_end")?,
-            timeline: row.try_get("timeline")?,
-            role: row.try_get("role")?,
-            may_replicate: row.try_get("may_replicate")?,
-            may_create: row.try_get("may_create")?,
-            now: row.try_get("now")?,
-        })
+        let query = sqlx::query_as(SERVER).bind(&self.slot);
+        Ok(query.fetch_one(&mut self.connection).await?)
     }
 
     /// The statements go as one transaction. Their locks do not block reads or writes of rows.

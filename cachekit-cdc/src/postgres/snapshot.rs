@@ -9,14 +9,14 @@ use crate::error::Error;
 /// The log names transactions by 32 bits, which wrap around, so that is all that is compared.
 pub(super) struct Snapshot {
     /// No transaction from this one on has ended.
-    horizon: u32,
+    xmax: u32,
     running: Vec<u32>,
 }
 
 impl Snapshot {
-    pub async fn take(session: &mut Postgres) -> Result<Self, Error> {
+    pub async fn take(source: &mut Postgres) -> Result<Self, Error> {
         let query = sqlx::query_scalar("SELECT pg_current_snapshot()::text");
-        let text: String = query.fetch_one(&mut session.connection).await?;
+        let text: String = query.fetch_one(&mut source.connection).await?;
         Self::parse(&text).ok_or_else(|| Error::unavailable("it sent an unreadable snapshot"))
     }
 
@@ -25,24 +25,24 @@ impl Snapshot {
         let ids = text.split([':', ',']).skip(1).filter(|id| !id.is_empty());
         let mut ids = ids.map(|id| id.parse::<u64>().ok().map(|id| id as u32));
         Some(Self {
-            horizon: ids.next()??,
+            xmax: ids.next()??,
             running: ids.collect::<Option<_>>()?,
         })
     }
 
     pub fn has_ended(&self, transaction: u32) -> bool {
-        precedes(transaction, self.horizon) && !self.running.contains(&transaction)
+        precedes(transaction, self.xmax) && !self.running.contains(&transaction)
     }
 
-    pub fn all_have_ended_before(&self, barrier: u32) -> bool {
-        self.has_ended(barrier) && !self.running.iter().any(|&id| precedes(id, barrier))
+    pub fn all_have_ended_up_to(&self, newest: u32) -> bool {
+        self.has_ended(newest) && !self.running.iter().any(|&id| precedes(id, newest))
     }
 }
 
 /// A transaction id that is newer than those of all open transactions.
-pub(super) async fn barrier(session: &mut Postgres) -> Result<u32, Error> {
+pub(super) async fn new_transaction_id(source: &mut Postgres) -> Result<u32, Error> {
     let query = sqlx::query_scalar("SELECT pg_current_xact_id()::text::int8");
-    let id: i64 = query.fetch_one(&mut session.connection).await?;
+    let id: i64 = query.fetch_one(&mut source.connection).await?;
     Ok(id as u32)
 }
 
@@ -60,7 +60,7 @@ mod tests {
         let ended =
             [4_294_967_289, 4_294_967_290, u32::MAX, 4, 9, 10].map(|id| snapshot.has_ended(id));
         assert_eq!(ended, [true, false, true, false, true, false]);
-        assert!(!snapshot.all_have_ended_before(9));
-        assert!(Snapshot::parse("10:10:").unwrap().all_have_ended_before(9));
+        assert!(!snapshot.all_have_ended_up_to(9));
+        assert!(Snapshot::parse("10:10:").unwrap().all_have_ended_up_to(9));
     }
 }

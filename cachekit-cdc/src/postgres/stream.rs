@@ -2,17 +2,21 @@
 //!
 //! Polling the slot through SQL needs none, but each poll decodes the WAL again from the slot's
 //! restart point, and on a busy server that alone takes longer than the lag may be.
+//!
+//! `pgwire-replication` 0.5 always asks for pgoutput's `messages` option, which Postgres 13
+//! refuses. Its TLS, like that of `pg_walstream` 0.10, turns on rustls's aws-lc-rs beside ring, and
+//! with both on, an application's `ClientConfig::builder()` panics.
 
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::{md5_hash, sasl};
-use postgres_protocol::message::backend::{ErrorResponseBody, Header, Message};
+use postgres_protocol::message::backend::{ErrorField, ErrorResponseBody, Header, Message};
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::transport::{self, Secrets, Socket};
+use super::transport::{self, Socket, UrlSettings};
 use super::{APPLICATION_NAME, Postgres, server_error};
 use crate::error::Error;
 
@@ -36,8 +40,8 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub async fn connect(session: &Postgres, has_encoding: bool) -> Result<Self, Error> {
-        let options = &session.address.0;
+    pub async fn connect(source: &Postgres, has_encoding: bool) -> Result<Self, Error> {
+        let options = &source.address.0;
         let mut stream = Self {
             socket: transport::connect(options).await?,
             input: BytesMut::new(),
@@ -45,7 +49,7 @@ impl Stream {
         };
         let parameters = [
             ("user", options.get_username()),
-            ("database", &session.database),
+            ("database", &source.database),
             ("options", options.get_options().unwrap_or_default()),
             ("replication", "database"),
             ("application_name", APPLICATION_NAME),
@@ -60,7 +64,7 @@ impl Stream {
             ("wal_sender_timeout", "30s"),
         ];
         frontend::startup_message(parameters, &mut stream.output)?;
-        let password = Secrets::of(options).password();
+        let password = UrlSettings::of(options).password();
         stream.log_in(options.get_username(), &password).await?;
         Ok(stream)
     }
@@ -74,7 +78,7 @@ impl Stream {
         self.flush().await?;
         while let Some(message) = self.read().await? {
             if let Message::ErrorResponse(body) = message {
-                return Err(Refusal::of(&body).into());
+                return Err(error_of(&body));
             }
         }
         Ok(())
@@ -102,7 +106,7 @@ impl Stream {
                     frontend::sasl_response(scram.message(), output)?;
                 }
                 Some(Message::AuthenticationSaslFinal(body)) => scram.finish(body.data())?,
-                Some(Message::ErrorResponse(body)) => return Err(Refusal::of(&body).into()),
+                Some(Message::ErrorResponse(body)) => return Err(error_of(&body)),
                 Some(Message::ReadyForQuery(_)) => return Ok(()),
                 _ => {}
             }
@@ -117,12 +121,10 @@ impl Stream {
                     let frame = Frame::parse(body.into_bytes());
                     return frame.ok_or_else(|| Error::unavailable("it sent an unreadable frame"));
                 }
-                Some(Message::ErrorResponse(body)) => {
-                    return match Refusal::of(&body) {
-                        refusal if refusal.code == UNDEFINED_OBJECT => Ok(Frame::Undecodable),
-                        refusal => Err(refusal.into()),
-                    };
+                Some(Message::ErrorResponse(body)) if field(&body, b'C') == UNDEFINED_OBJECT => {
+                    return Ok(Frame::Undecodable);
                 }
+                Some(Message::ErrorResponse(body)) => return Err(error_of(&body)),
                 Some(Message::CopyDone | Message::CommandComplete(_)) => {
                     return Err(Error::unavailable("it is shutting down"));
                 }
@@ -189,30 +191,13 @@ impl Frame {
     }
 }
 
-#[derive(Default)]
-struct Refusal {
-    code: String,
-    message: String,
+/// One field of an error: `C` is its SQLSTATE, and `M` its message.
+fn field(body: &ErrorResponseBody, name: u8) -> String {
+    let found = body.fields().find(|field| Ok(field.type_() == name));
+    let text = |field: ErrorField| String::from_utf8_lossy(field.value_bytes()).into_owned();
+    found.ok().flatten().map(text).unwrap_or_default()
 }
 
-impl Refusal {
-    fn of(body: &ErrorResponseBody) -> Self {
-        let mut refusal = Self::default();
-        let mut fields = body.fields();
-        while let Ok(Some(field)) = fields.next() {
-            let text = String::from_utf8_lossy(field.value_bytes()).into_owned();
-            match field.type_() {
-                b'C' => refusal.code = text,
-                b'M' => refusal.message = text,
-                _ => {}
-            }
-        }
-        refusal
-    }
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        server_error(&refusal.code, &refusal.message)
-    }
+fn error_of(body: &ErrorResponseBody) -> Error {
+    server_error(&field(body, b'C'), &field(body, b'M'))
 }

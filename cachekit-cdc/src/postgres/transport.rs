@@ -1,4 +1,7 @@
 //! The replication connection's socket, under the same TLS settings that sqlx takes from the URL.
+//!
+//! sqlx's own TLS code is public only in `sqlx-core`, which is exempt from semver. Using it would
+//! hold the application to one patch release of sqlx.
 
 use std::io;
 use std::sync::Arc;
@@ -24,9 +27,9 @@ pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for S {}
 
 /// The settings that sqlx has no getters for, after it has applied `PG*` variables and `.pgpass`.
-pub(super) struct Secrets(Url);
+pub(super) struct UrlSettings(Url);
 
-impl Secrets {
+impl UrlSettings {
     pub fn of(options: &PgConnectOptions) -> Self {
         // sqlx panics on a user or host that makes no URL, such as a socket's directory.
         Self(options.clone().username("user").host("host").to_url_lossy())
@@ -60,8 +63,8 @@ pub(super) async fn connect(options: &PgConnectOptions) -> io::Result<Box<dyn So
         let path = directory.join(format!(".s.PGSQL.{port}"));
         return Ok(Box::new(tokio::net::UnixStream::connect(path).await?));
     }
-    let secrets = Secrets::of(options);
-    let address = secrets.setting("hostaddr");
+    let settings = UrlSettings::of(options);
+    let address = settings.setting("hostaddr");
     let mut socket = TcpStream::connect((address.as_deref().unwrap_or(host), port)).await?;
     socket.set_nodelay(true)?;
 
@@ -77,7 +80,7 @@ pub(super) async fn connect(options: &PgConnectOptions) -> io::Result<Box<dyn So
         (b'N', PgSslMode::Prefer) => return Ok(Box::new(socket)),
         _ => return Err(io::Error::other("the server does not offer TLS")),
     }
-    let config = tls_config(mode, &secrets).map_err(io::Error::other)?;
+    let config = tls_config(mode, &settings).map_err(io::Error::other)?;
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
     let connector = TlsConnector::from(Arc::new(config));
     Ok(Box::new(connector.connect(name, socket).await?))
@@ -85,11 +88,11 @@ pub(super) async fn connect(options: &PgConnectOptions) -> io::Result<Box<dyn So
 
 fn tls_config(
     mode: PgSslMode,
-    secrets: &Secrets,
+    settings: &UrlSettings,
 ) -> Result<ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
     let provider = crate::tls::provider();
     let mut roots = RootCertStore::from_iter(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-    for root in CertificateDer::pem_slice_iter(&secrets.pem("sslrootcert")?.unwrap_or_default()) {
+    for root in CertificateDer::pem_slice_iter(&settings.pem("sslrootcert")?.unwrap_or_default()) {
         roots.add(root?)?;
     }
     let full =
@@ -98,7 +101,7 @@ fn tls_config(
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { mode, full }));
-    let Some((chain, key)) = secrets.pem("sslcert")?.zip(secrets.pem("sslkey")?) else {
+    let Some((chain, key)) = settings.pem("sslcert")?.zip(settings.pem("sslkey")?) else {
         return Ok(builder.with_no_client_auth());
     };
     let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>()?;

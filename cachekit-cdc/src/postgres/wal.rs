@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use pg_walstream::{
     ColumnData, ColumnInfo, LogicalReplicationMessage as Message, LogicalReplicationParser,
-    TupleData,
+    TupleData, format_lsn, parse_lsn,
 };
 
 use super::Postgres;
@@ -16,15 +16,14 @@ use crate::batch::Batch;
 use crate::cell::Cell;
 use crate::checkpoint::{Checkpoint, Checkpoints};
 use crate::error::Error;
-use crate::follow::in_time;
-use crate::rule::{Places, Row, Rule};
-use crate::source::{Log, Review, ServerClock, fingerprint};
+use crate::rule::{ColumnIndexes, Row, Rule};
+use crate::source::{Log, Review, ServerClock, fingerprint, with_timeout};
 
 /// Postgres counts microseconds from the year 2000.
 const EPOCH: i64 = 946_684_800_000_000;
 
 pub(crate) struct Wal<'a> {
-    session: Postgres,
+    source: Postgres,
     stream: Stream,
     parser: LogicalReplicationParser,
     rules: &'a [Rule],
@@ -33,41 +32,42 @@ pub(crate) struct Wal<'a> {
     clock: ServerClock,
     fingerprint: u64,
     position: u64,
-    /// Set if reading began without a checkpoint: transactions before it may have been missed.
-    barrier: Option<u32>,
+    /// Set if reading began without a checkpoint. Older transactions may have been skipped.
+    skipped_up_to: Option<u32>,
     /// The commit time of the transaction being read.
     reading: Option<i64>,
     /// Transactions that have been read, and are not known to be visible.
-    unseen: Vec<u32>,
+    pending: Vec<u32>,
 }
 
 impl<'a> Wal<'a> {
     pub(super) async fn open(
-        mut session: Postgres,
+        mut source: Postgres,
         rules: &'a [Rule],
         checkpoints: &Checkpoints,
     ) -> Result<Self, Error> {
-        let catalog = Catalog::read(&mut session, rules).await?;
-        let has_encoding = session.server().await?.has_encoding;
-        let mut stream = in_time(Stream::connect(&session, has_encoding)).await?;
-        in_time(stream.start(&session.slot)).await?;
+        let catalog = Catalog::read(&mut source, rules).await?;
+        let has_encoding = source.server().await?.has_encoding;
+        let mut stream = with_timeout(Stream::connect(&source, has_encoding)).await?;
+        with_timeout(stream.start(&source.slot)).await?;
         // Read now that the slot is ours, since nothing else can move it any more.
-        let server = session.server().await?;
+        let server = source.server().await?;
         let Some((position, wal_end)) = server.slot_position.zip(server.wal_end) else {
             return Err(Error::unavailable("the replication slot has gone"));
         };
+        let (position, wal_end) = (position.cast_unsigned(), wal_end.cast_unsigned());
         let fingerprint = fingerprint(&(&server.timeline, &catalog), rules);
         let stored = checkpoints.positions(fingerprint).await;
         // A slot past the checkpoint skips changes; a checkpoint past the WAL's end is of a
         // database that has since been restored.
-        let resumed = (stored.iter().filter_map(|text| parse_position(text)))
+        let resumed = (stored.iter().filter_map(|text| parse_lsn(text).ok()))
             .any(|stored| (position..=wal_end).contains(&stored));
-        let barrier = match resumed {
+        let skipped_up_to = match resumed {
             true => None,
-            false => Some(snapshot::barrier(&mut session).await?),
+            false => Some(snapshot::new_transaction_id(&mut source).await?),
         };
         Ok(Self {
-            session,
+            source,
             stream,
             parser: LogicalReplicationParser::with_protocol_version(1),
             rules,
@@ -76,9 +76,9 @@ impl<'a> Wal<'a> {
             clock: ServerClock::new(server.now),
             fingerprint,
             position,
-            barrier,
+            skipped_up_to,
             reading: None,
-            unseen: Vec::new(),
+            pending: Vec::new(),
         })
     }
 
@@ -86,7 +86,7 @@ impl<'a> Wal<'a> {
         match message {
             Message::Begin { timestamp, xid, .. } => {
                 self.reading = Some(timestamp.saturating_add(EPOCH));
-                self.unseen.push(xid);
+                self.pending.push(xid);
             }
             Message::Commit { end_lsn, .. } => {
                 self.reading = None;
@@ -96,7 +96,7 @@ impl<'a> Wal<'a> {
                 relation_id,
                 columns,
                 ..
-            } => self.learn(relation_id, &columns),
+            } => self.add_relation(relation_id, &columns),
             Message::Insert { relation_id, tuple } => {
                 self.add(relation_id, Change::Insert(&tuple), batch);
             }
@@ -122,18 +122,14 @@ impl<'a> Wal<'a> {
     }
 
     /// Takes a table's layout from the stream, which has it as it was when the change was made.
-    fn learn(&mut self, oid: u32, columns: &[ColumnInfo]) {
+    fn add_relation(&mut self, oid: u32, columns: &[ColumnInfo]) {
         let names: Vec<&str> = columns.iter().map(|column| &*column.name).collect();
-        let rules = (self.rules.iter().zip(&self.catalog.families))
-            .filter(|(_, family)| family.iter().any(|table| table.oid == oid))
-            .map(|(rule, _)| (rule, rule.places_among(&names)));
+        let rules = (self.rules.iter().zip(&self.catalog.hierarchies))
+            .filter(|(_, hierarchy)| hierarchy.iter().any(|table| table.oid == oid))
+            .map(|(rule, _)| (rule, rule.indexes_among(&names)));
+        let kinds = &self.catalog.kinds;
         let columns = columns.iter().map(|column| Column {
-            kind: self
-                .catalog
-                .kinds
-                .get(&column.type_id)
-                .copied()
-                .unwrap_or_default(),
+            kind: kinds.get(&column.type_id).copied().unwrap_or_default(),
             in_identity: column.is_key(),
         });
         let relation = Relation {
@@ -148,15 +144,15 @@ impl<'a> Wal<'a> {
         let Some(relation) = relation.filter(|relation| !relation.rules.is_empty()) else {
             return batch.clear(|| "a table has been added or removed".into());
         };
-        for (rule, places) in &relation.rules {
+        for (rule, indexes) in &relation.rules {
             let old = change.has_old().then(|| {
-                relation.row(places, |place| {
-                    change.before(place, relation.columns[place].in_identity)
+                relation.row(indexes, |index| {
+                    change.before(index, relation.columns[index].in_identity)
                 })
             });
             let new = change
                 .has_new()
-                .then(|| relation.row(places, |place| change.after(place)));
+                .then(|| relation.row(indexes, |index| change.after(index)));
             batch.add_change(rule, old.as_ref(), new.as_ref());
         }
     }
@@ -166,14 +162,14 @@ impl Log for Wal<'_> {
     type Event = Frame;
 
     fn resumed(&self) -> bool {
-        self.barrier.is_none()
+        self.skipped_up_to.is_none()
     }
 
-    async fn has_settled(&mut self) -> Result<bool, Error> {
-        let snapshot = Snapshot::take(&mut self.session).await?;
+    async fn skipped_are_visible(&mut self) -> Result<bool, Error> {
+        let snapshot = Snapshot::take(&mut self.source).await?;
         Ok(self
-            .barrier
-            .is_none_or(|barrier| snapshot.all_have_ended_before(barrier)))
+            .skipped_up_to
+            .is_none_or(|skipped_up_to| snapshot.all_have_ended_up_to(skipped_up_to)))
     }
 
     async fn receive(&mut self) -> Result<Frame, Error> {
@@ -192,7 +188,7 @@ impl Log for Wal<'_> {
             }
             Frame::Keepalive(_) => {}
             Frame::Undecodable => {
-                in_time(self.session.drop_slot()).await?;
+                with_timeout(self.source.drop_slot()).await?;
                 return Err(Error::unavailable("the publication was dropped"));
             }
         }
@@ -208,33 +204,33 @@ impl Log for Wal<'_> {
         self.reading.is_some()
     }
 
-    async fn is_visible(&mut self) -> Result<bool, Error> {
-        if !self.unseen.is_empty() {
-            let snapshot = Snapshot::take(&mut self.session).await?;
-            self.unseen.retain(|&id| !snapshot.has_ended(id));
+    async fn decoded_are_visible(&mut self) -> Result<bool, Error> {
+        if !self.pending.is_empty() {
+            let snapshot = Snapshot::take(&mut self.source).await?;
+            self.pending.retain(|&id| !snapshot.has_ended(id));
         }
-        Ok(self.unseen.is_empty())
+        Ok(self.pending.is_empty())
     }
 
     async fn review(&mut self) -> Result<Review, Error> {
-        let server = self.session.server().await?;
+        let server = self.source.server().await?;
         self.clock = ServerClock::new(server.now);
         Error::unless_empty(server.problems())?;
-        if Catalog::read(&mut self.session, self.rules).await? != self.catalog {
+        if Catalog::read(&mut self.source, self.rules).await? != self.catalog {
             return Ok(Review::Changed);
         }
-        // Old servers also send transactions that evict nothing, which nobody else asks about.
-        self.is_visible().await?;
+        // Old servers also send empty transactions, which would pile up in `pending`.
+        self.decoded_are_visible().await?;
         let unpublished = self.catalog.unpublished();
         Ok(unpublished.map_or(Review::Unchanged, |table| {
-            Review::BlindTo(table.name.clone())
+            Review::Unpublished(table.name.clone())
         }))
     }
 
     fn checkpoint(&self) -> Checkpoint {
         Checkpoint {
             fingerprint: self.fingerprint,
-            position: format!("{:X}/{:X}", self.position >> 32, self.position as u32),
+            position: format_lsn(self.position),
         }
     }
 
@@ -244,19 +240,13 @@ impl Log for Wal<'_> {
 
     async fn close(self) {
         let _ = self.stream.close().await;
-        let _ = sqlx::Connection::close(self.session.connection).await;
+        let _ = sqlx::Connection::close(self.source.connection).await;
     }
-}
-
-fn parse_position(text: &str) -> Option<u64> {
-    let (high, low) = text.split_once('/')?;
-    let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
-    Some(half(high)? << 32 | half(low)?)
 }
 
 /// A table or partition, as the stream last described it.
 struct Relation<'a> {
-    rules: Vec<(&'a Rule, Places)>,
+    rules: Vec<(&'a Rule, ColumnIndexes)>,
     columns: Vec<Column>,
 }
 
@@ -266,18 +256,22 @@ struct Column {
 }
 
 impl Relation<'_> {
-    fn row<'t>(&self, places: &Places, value: impl Fn(usize) -> Option<&'t ColumnData>) -> Row {
-        let cell = |place: usize| match value(place)? {
+    fn row<'t>(
+        &self,
+        indexes: &ColumnIndexes,
+        value: impl Fn(usize) -> Option<&'t ColumnData>,
+    ) -> Row {
+        let cell = |index: usize| match value(index)? {
             value if value.is_null() => Some(Cell::null()),
-            value => self.columns[place].kind.cell(&value.as_str()?),
+            value => self.columns[index].kind.cell(&value.as_str()?),
         };
-        let version = |place: usize| self.columns[place].kind.version(&value(place)?.as_str()?);
-        let cells = places.cells.iter();
+        let version = |index: usize| self.columns[index].kind.version(&value(index)?.as_str()?);
+        let cells = indexes.cells.iter();
         Row {
             cells: cells
-                .map(|place| place.and_then(cell).unwrap_or(Cell::UNKNOWN))
+                .map(|index| index.and_then(cell).unwrap_or(Cell::UNKNOWN))
                 .collect(),
-            version: places.version.and_then(version),
+            version: indexes.version.and_then(version),
         }
     }
 }
@@ -299,25 +293,25 @@ impl<'t> Change<'t> {
         !matches!(self, Self::Delete(_))
     }
 
-    /// Old values outside the replica identity arrive as nulls, which must not be believed.
-    fn before(self, place: usize, in_identity: bool) -> Option<&'t ColumnData> {
+    /// Old values outside the replica identity arrive as nulls, whatever they were.
+    fn before(self, index: usize, in_identity: bool) -> Option<&'t ColumnData> {
         match self {
             Self::Update(Some(row), _) | Self::Update(None, row) | Self::Delete(row)
                 if in_identity =>
             {
-                row.get_column(place)
+                row.get_column(index)
             }
             _ => None,
         }
     }
 
     /// A large value that an update left alone is only in the old row.
-    fn after(self, place: usize) -> Option<&'t ColumnData> {
+    fn after(self, index: usize) -> Option<&'t ColumnData> {
         match self {
-            Self::Update(Some(old), new) if new.get_column(place)?.is_unchanged() => {
-                old.get_column(place).filter(|value| !value.is_null())
+            Self::Update(Some(old), new) if new.get_column(index)?.is_unchanged() => {
+                old.get_column(index).filter(|value| !value.is_null())
             }
-            Self::Insert(new) | Self::Update(_, new) => new.get_column(place),
+            Self::Insert(new) | Self::Update(_, new) => new.get_column(index),
             Self::Delete(_) => None,
         }
     }
