@@ -1,226 +1,139 @@
-//! Change data capture, as a library and as a command.
+//! `cachekit cdc`. What gets evicted is tested in the crate `cachekit-cdc`.
 
-/// Runs each `async fn name(Database)` on Postgres and on MariaDB.
-macro_rules! on_both {
-    ($($name:ident),* $(,)?) => {
-        mod postgres {$(
-            #[tokio::test]
-            async fn $name() {
-                super::$name(crate::support::Database::postgres().await).await;
-            }
-        )*}
-        mod mysql {$(
-            #[tokio::test]
-            async fn $name() {
-                super::$name(crate::support::Database::mysql().await).await;
-            }
-        )*}
-    };
-}
-
-mod changes;
-mod connections;
-mod mysql;
-mod nested;
-mod postgres;
-mod recovery;
-mod setup;
-mod types;
-
-use std::io::Write;
-use std::ops::Deref;
 use std::process::Command;
-use std::time::Duration;
 
-use cachekit::{Cache, Key, key};
-use cachekit_cdc::{Cdc, Error, Problem, Status};
-use cachekit_tests::{PATIENCE, eventually, eventually_some};
+use cachekit::key;
+use cachekit_tests::{eventually, eventually_some};
 use tempfile::NamedTempFile;
-use tokio::sync::{oneshot, watch};
-use tokio::task::JoinHandle;
 
-use crate::support::{Daemon, Database, Service};
+use crate::support::{Daemon, Database, Finished, Service, finish};
 
 const PRODUCTS: &str = "[[table]]\nname = 'products'\nkeys = ['product:{id}']\n";
 
-fn product(id: i64) -> Key {
-    key!("product:{id}")
-}
-
-/// A service, its database, and a config for following it.
 struct Shop {
     service: Service,
     database: Database,
     config: NamedTempFile,
 }
 
-impl Deref for Shop {
-    type Target = Service;
-
-    fn deref(&self) -> &Service {
-        &self.service
-    }
-}
-
 impl Shop {
-    async fn new(database: Database, schema: &str, config: &str) -> Self {
+    async fn new(database: Database, config: &str) -> Self {
+        let schema = "CREATE TABLE products (id bigint PRIMARY KEY, price int);
+            INSERT INTO products VALUES (1, 100), (2, 200)";
         database.run(schema).await;
-        let mut file = NamedTempFile::new().unwrap();
-        file.write_all(config.as_bytes()).unwrap();
-        Self {
+        let shop = Self {
             service: Service::new().await,
             database,
-            config: file,
-        }
-    }
-
-    async fn with_products(database: Database) -> Self {
-        let schema = "CREATE TABLE products (id bigint PRIMARY KEY, price int);
-            INSERT INTO products VALUES (1, 100), (2, 200), (3, 300)";
-        Self::new(database, schema, PRODUCTS).await
-    }
-
-    async fn write(&self, sql: &str) {
-        self.database.run(sql).await;
-    }
-
-    async fn reprice(&self, id: i64) {
-        self.write(&format!(
-            "UPDATE products SET price = price + 1 WHERE id = {id}"
-        ))
-        .await;
-    }
-
-    /// Checks that a change to one product evicts it and clears nothing.
-    async fn evicts_precisely(&self, id: i64) {
-        self.fill(&[product(id)]).await;
-        self.reprice(id).await;
-        self.loses(&[product(id)]).await;
-    }
-
-    fn cdc(&self, cache: Cache) -> Cdc {
-        let config = cachekit_cdc::Config::load(self.config.path()).unwrap();
-        Cdc::new(cache, &self.database.url, config).unwrap()
-    }
-
-    async fn problems(&self) -> Vec<Problem> {
-        match self
-            .cdc(self.cache.clone())
-            .run(std::future::pending::<()>())
-            .await
-        {
-            Err(Error::Setup(problems)) => problems,
-            other => panic!("{other:?}"),
-        }
-    }
-
-    async fn follow(&self) -> Follower {
-        self.follow_with(self.another_instance()).await
-    }
-
-    async fn follow_with(&self, cache: Cache) -> Follower {
-        let cdc = self.cdc(cache.clone());
-        let (stop, stopped) = oneshot::channel();
-        let status = cdc.status();
-        let task = tokio::spawn(cdc.run(async { _ = stopped.await }));
-        let mut follower = Follower {
-            cache,
-            status,
-            stop,
-            task,
+            config: NamedTempFile::new().unwrap(),
         };
-        follower.becomes(Status::Following).await;
-        self.checkpoint().await;
-        follower
+        std::fs::write(&shop.config, config).unwrap();
+        shop
     }
 
-    fn cdc_command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(arguments);
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.service.command(arguments);
         command.arg("--config").arg(self.config.path());
         command.env("DATABASE_URL", &self.database.url);
         command
     }
 
-    async fn daemon(&self) -> Daemon {
-        let daemon = Daemon::start(self.cdc_command(&["cdc"]));
+    async fn run(&self, arguments: &[&str]) -> Finished {
+        finish(self.command(arguments)).await
+    }
+
+    async fn follow(&self) -> Daemon {
+        let daemon = Daemon::start(self.command(&["cdc"]));
         daemon.logs("Following").await;
-        self.checkpoint().await;
+        let cache = &self.service.cache;
+        let key = key!("cachekit-cdc:{name}", name = cache.namespace());
+        eventually_some("a checkpoint", || cache.get::<String>(key.clone())).await;
         daemon
     }
 
-    /// Waits for a stored checkpoint, which there is only once no more clears are due.
-    async fn checkpoint(&self) -> String {
-        let key = key!("cachekit-cdc:{name}", name = self.cache.namespace());
-        eventually_some("a checkpoint", || self.cache.get(key.clone())).await
-    }
-
-    /// Commits after `stall`, which must leave a session in `waiting` until `release`. Checks that
-    /// the change is evicted then, and no sooner.
-    async fn evicts_only_once_visible(&self, stall: &str, waiting: &str, release: &str) {
-        let follower = self.follow().await;
-        self.fill(&[product(1)]).await;
-        let database = self.database.clone();
-        let commit = format!("{stall}; UPDATE products SET price = 0 WHERE id = 1");
-        let writer = tokio::spawn(async move { database.run(&commit).await });
-        eventually("the commit waits", || async {
-            self.database.count(waiting).await == 1
-        })
-        .await;
-        eventually("the follower has the change", || async {
-            follower.lag() > Duration::from_millis(500) || !self.holds(&product(1)).await
-        })
-        .await;
-        assert_eq!(self.database.count("products WHERE price = 0").await, 0);
-        assert!(
-            self.holds(&product(1)).await,
-            "a reader could have put the old row back"
-        );
-
-        self.write(release).await;
-        writer.await.unwrap();
-        self.loses(&[product(1)]).await;
-    }
-
-    /// Changes the schema, and waits until the follower has cleared and taken the new one in.
-    async fn migrate(&self, sql: &str) {
-        let fingerprint = || async { self.checkpoint().await.split(' ').nth(1).map(str::to_owned) };
-        let before = fingerprint().await;
-        self.fill(&[]).await;
-        self.write(sql).await;
-        self.is_cleared().await;
-        eventually("a new fingerprint", || async {
-            fingerprint().await != before
-        })
-        .await;
+    async fn evicts(&self, id: i64) {
+        let keys = [key!("product:{id}")];
+        self.service.fill(&keys).await;
+        let update = format!("UPDATE products SET price = price + 1 WHERE id = {id}");
+        self.database.run(&update).await;
+        self.service.loses(&keys).await;
     }
 }
 
-struct Follower {
-    cache: Cache,
-    status: watch::Receiver<Status>,
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<Result<(), Error>>,
+#[tokio::test]
+async fn it_logs_its_lag_and_a_standby_takes_over_from_a_killed_process() {
+    for database in [Database::postgres().await, Database::mysql().await] {
+        let shop = Shop::new(database, PRODUCTS).await;
+        let leader = shop.follow().await;
+        let standby = Daemon::start(shop.command(&["cdc", "--json"]));
+        standby.logs(r#""status":"Standby""#).await;
+        shop.evicts(1).await;
+        leader.logs("lag_ms=").await;
+        assert!(!standby.log().contains("Following"));
+
+        drop(leader);
+        shop.evicts(2).await;
+        standby.logs("Following").await;
+        standby.terminate().await;
+    }
 }
 
-impl Follower {
-    async fn becomes(&mut self, wanted: Status) {
-        let waiting =
-            tokio::time::timeout(PATIENCE, self.status.wait_for(|status| *status == wanted));
-        if waiting
-            .await
-            .unwrap_or_else(|_| panic!("it never became {wanted:?}"))
-            .is_err()
-        {
-            panic!("it stopped: {:?}", (&mut self.task).await);
-        }
-    }
+#[tokio::test]
+async fn a_mistake_in_the_file_is_named_with_its_line_and_exits_with_2() {
+    let config = format!("{PRODUCTS}verison = 'v'");
+    let shop = Shop::new(Database::postgres().await, &config).await;
+    let file = shop.config.path().display();
+    let mistake = format!("{file}, line 4: unknown field `verison`");
+    shop.run(&["cdc"]).await.failed_with(2, &mistake);
+}
 
-    fn lag(&self) -> Duration {
-        self.cache.stats().cdc_lag.unwrap_or_default()
-    }
+#[tokio::test]
+async fn a_database_that_is_not_ready_exits_with_1_and_prints_the_fix() {
+    let config = format!("{PRODUCTS}tags = ['p:{{price}}']");
+    let shop = Shop::new(Database::postgres().await, &config).await;
+    let fix = "ALTER TABLE public.products REPLICA IDENTITY FULL;";
+    let refusal = shop.run(&["cdc"]).await.failed_with(1, "not ready");
+    assert!(refusal.contains(fix), "{refusal}");
 
-    async fn stop(self) {
-        drop(self.stop);
-        self.task.await.unwrap().unwrap();
-    }
+    let refusal = shop.run(&["cdc", "--json"]).await;
+    let refusal = refusal.failed_with(1, "not ready");
+    // Log lines come first.
+    let refusal: serde_json::Value = serde_json::from_str(refusal.lines().last().unwrap()).unwrap();
+    assert_eq!(refusal["problems"][0]["fix"], fix);
+
+    shop.database.run(fix).await;
+    shop.run(&["cdc", "check"]).await.succeeded();
+}
+
+#[tokio::test]
+async fn a_refused_login_exits_with_1_and_does_not_show_the_password() {
+    let shop = Shop::new(Database::mysql().await, PRODUCTS).await;
+    let url = shop.database.for_login("stranger:secret").url;
+    let refusal = shop.run(&["cdc", "--database", &url]).await;
+    assert!(!refusal.failed_with(1, "Access denied").contains("secret"));
+}
+
+#[tokio::test]
+async fn remove_drops_the_slot_and_the_publication_once_nothing_runs() {
+    let shop = Shop::new(Database::postgres().await, PRODUCTS).await;
+    let remove = || shop.run(&["cdc", "remove", "--json"]);
+    let daemon = shop.follow().await;
+    remove().await.failed_with(1, "still running");
+    daemon.terminate().await;
+    let connected =
+        "pg_stat_activity WHERE datname = current_database() AND application_name = 'cachekit-cdc'";
+    eventually("it has left", || async {
+        shop.database.count(connected).await == 0
+    })
+    .await;
+
+    let mut unnamed = shop.command(&["cdc", "remove"]);
+    unnamed.env_remove("CACHEKIT_NAMESPACE");
+    let unnamed = finish(unnamed).await;
+    assert!(unnamed.stderr.contains("--namespace"), "{unnamed:?}");
+    let removed = remove().await.json();
+    assert_eq!(removed["dropped"].as_array().unwrap().len(), 2);
+    let slots = "pg_replication_slots WHERE database = current_database()";
+    assert_eq!(shop.database.count(slots).await, 0);
+    assert_eq!(shop.database.count("pg_publication").await, 0);
+    assert_eq!(remove().await.json()["dropped"], serde_json::json!([]));
 }

@@ -5,8 +5,8 @@ use chrono::NaiveDate;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Shop, product};
-use crate::support::Database;
+use crate::database::Database;
+use crate::shop::{Shop, product};
 
 const ID: &str = "0190b2c4-7d1e-1abc-8def-0123456789ab";
 const ID_WITH_ZEROS: &str = "0190b2c4-7d1e-4abc-8def-012345670000";
@@ -77,7 +77,7 @@ async fn check(database: Database, types: &str, cases: Vec<Case>) {
         list(&|n, _| format!("'c{n}:{{c{n}}}'"))
     );
     let shop = Shop::new(database, &schema, &config).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     let keys = cases.iter().enumerate();
     let keys: Vec<_> = keys
         .flat_map(|(n, case)| case.2.iter().map(move |key| key(n)))
@@ -187,7 +187,7 @@ async fn a_timestamp_version_counts_microseconds(database: Database) {
     };
     let schema = format!("CREATE TABLE t ({types}); {identity}");
     let shop = Shop::new(database, &schema, &(table(1, "a") + &table(2, "b"))).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.fill(&[1, 2].map(product)).await;
     let time = "'2023-11-14 22:13:20.012340'";
     shop.write(&format!("{zone}; INSERT INTO t VALUES ({time}, {time})"))

@@ -2,8 +2,8 @@
 
 use cachekit_tests::{MySql, Postgres};
 
-use super::{PRODUCTS, Shop};
-use crate::support::{Database, finish};
+use crate::database::Database;
+use crate::shop::{PRODUCTS, Shop};
 
 on_both!(missing_tables_and_columns_are_named_with_their_lines);
 
@@ -11,10 +11,10 @@ async fn missing_tables_and_columns_are_named_with_their_lines(database: Databas
     let schema = "CREATE TABLE products (sku int PRIMARY KEY); CREATE VIEW cheap AS SELECT 1 AS id";
     let tables = ["products", "prodcts", "cheap"].map(|name| PRODUCTS.replace("products", name));
     let shop = Shop::new(database, schema, &tables.concat()).await;
-    let refusal = finish(shop.cdc_command(&["cdc"]))
-        .await
-        .failed_with(1, "not ready");
+    let mut cdc = shop.start();
+    let refusal = cdc.error().await.to_string() + &cdc.log();
     for words in [
+        "not ready",
         "line 3: the column \"id\" of products does not exist; the columns are sku",
         "line 5: the table prodcts does not exist",
         "cheap is a view",
@@ -22,19 +22,6 @@ async fn missing_tables_and_columns_are_named_with_their_lines(database: Databas
     ] {
         assert!(refusal.contains(words), "{refusal}");
     }
-}
-
-#[tokio::test]
-async fn a_mistake_in_the_file_is_named_with_its_line_and_exits_with_2() {
-    let shop = Shop::with_products(Database::postgres().await).await;
-    std::fs::write(shop.config.path(), format!("{PRODUCTS}verison = 'v'")).unwrap();
-    let place = format!(
-        "{}, line 4: unknown field `verison`",
-        shop.config.path().display()
-    );
-    finish(shop.cdc_command(&["cdc"]))
-        .await
-        .failed_with(2, &place);
 }
 
 /// Expects one problem for each of `faults`, and runs their fixes as `owner`.
@@ -55,14 +42,9 @@ async fn a_replica_identity_that_lacks_a_column_changes_nothing_until_it_is_fixe
         "{PRODUCTS}tags = ['p:{{price}}']\nversion = 'version'\n[[table]]\nname = 'Log'\ntags = ['log']"
     );
     let shop = Shop::new(Database::postgres().await, schema, &config).await;
-    let refusal = finish(shop.cdc_command(&["cdc", "--json"]))
-        .await
-        .failed_with(1, "not ready");
-    // Log lines come first.
-    let refusal: serde_json::Value = serde_json::from_str(refusal.lines().last().unwrap()).unwrap();
     assert_eq!(
-        refusal["problems"][1]["fix"],
-        "ALTER TABLE public.\"Log\" REPLICA IDENTITY FULL;"
+        shop.problems().await[1].fix.as_deref(),
+        Some("ALTER TABLE public.\"Log\" REPLICA IDENTITY FULL;")
     );
     assert_eq!(shop.database.count("pg_publication").await, 0);
     let slots = "pg_replication_slots WHERE database = current_database()";
@@ -74,10 +56,8 @@ async fn a_replica_identity_that_lacks_a_column_changes_nothing_until_it_is_fixe
         &["old value of price, version", "no replica identity"],
     )
     .await;
-    finish(shop.cdc_command(&["cdc", "check"]))
-        .await
-        .succeeded();
-    let _follower = shop.follow().await;
+    shop.cdc(shop.cache.clone()).check().await.unwrap();
+    let _cdc = shop.follow().await;
     shop.evicts_precisely(1).await;
 }
 
@@ -93,7 +73,7 @@ async fn a_postgres_user_who_owns_nothing_needs_only_the_printed_sql() {
         &["may not use replication", "may not publish"],
     )
     .await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.database = owner;
     shop.evicts_precisely(1).await;
 }
@@ -109,9 +89,8 @@ async fn a_mysql_user_needs_only_the_printed_sql() {
         ))
         .await;
     shop.database = owner.for_login(&format!("{name}:wrong-secret"));
-    let refusal = finish(shop.cdc_command(&["cdc"]))
-        .await
-        .failed_with(1, "Access denied");
+    let refusal = shop.start().error().await.to_string();
+    assert!(refusal.contains("Access denied"), "{refusal}");
     assert!(!refusal.contains("secret"));
 
     shop.database = owner.for_login(&format!("{name}:p%40ss"));
@@ -121,7 +100,7 @@ async fn a_mysql_user_needs_only_the_printed_sql() {
         &["may not read the binlog", "may not see it"],
     )
     .await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.database = owner;
     shop.evicts_precisely(1).await;
 }

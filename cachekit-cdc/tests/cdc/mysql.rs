@@ -2,8 +2,8 @@
 
 use cachekit_tests::{MySql, eventually};
 
-use super::{PRODUCTS, Shop, product};
-use crate::support::Database;
+use crate::database::Database;
+use crate::shop::{PRODUCTS, Shop, product};
 
 #[tokio::test]
 async fn a_change_is_not_evicted_until_readers_can_see_it() {
@@ -25,13 +25,13 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
 async fn a_purged_or_reset_binlog_clears() {
     let server = MySql::start().await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let mut follower = shop.follow().await;
+    let mut cdc = shop.follow().await;
     let padding = "CREATE TABLE padding AS SELECT seq FROM seq_1_to_1000";
     for loss in [
         format!("DO SLEEP(1); RESET MASTER; {padding}"),
         "RESET MASTER TO 7".into(),
     ] {
-        follower.stop().await;
+        cdc.stop().await;
         let readers = "information_schema.PROCESSLIST WHERE COMMAND = 'Binlog Dump'";
         eventually("the stream ends", || async {
             shop.database.count(readers).await == 0
@@ -39,7 +39,7 @@ async fn a_purged_or_reset_binlog_clears() {
         .await;
         shop.fill(&[]).await;
         shop.write(&loss).await;
-        follower = shop.follow().await;
+        cdc = shop.follow().await;
         shop.is_cleared().await;
         shop.evicts_precisely(1).await;
     }
@@ -48,7 +48,7 @@ async fn a_purged_or_reset_binlog_clears() {
 #[tokio::test]
 async fn a_column_added_in_front_does_not_shift_the_key() {
     let shop = Shop::with_products(Database::mysql().await).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.migrate("ALTER TABLE products ADD stock int DEFAULT 77 FIRST")
         .await;
     shop.evicts_precisely(1).await;
@@ -58,7 +58,7 @@ async fn a_column_added_in_front_does_not_shift_the_key() {
 async fn a_write_that_is_logged_without_its_keys_clears() {
     let schema = "CREATE TABLE products (sku int PRIMARY KEY, id int, price int); INSERT INTO products VALUES (1, 1, 1)";
     let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     for setting in ["binlog_format = STATEMENT", "binlog_row_image = MINIMAL"] {
         shop.fill(&[]).await;
         shop.write(&format!(
@@ -73,7 +73,7 @@ async fn a_write_that_is_logged_without_its_keys_clears() {
 async fn an_xa_transaction_evicts_when_it_commits() {
     let server = MySql::start().await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.write(
         "XA START 'a'; UPDATE products SET price = 0 WHERE id = 1; XA END 'a'; XA PREPARE 'a'",
     )
@@ -94,7 +94,7 @@ async fn a_cascade_that_the_binlog_leaves_out_still_evicts() {
         INSERT INTO makers VALUES (1, 'a'); INSERT INTO brands VALUES (1, 1);
         INSERT INTO products VALUES (1, 1, 1), (2, 1, NULL)";
     let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.fill(&[product(2)]).await;
     shop.write("UPDATE makers SET name = 'b'; INSERT INTO brands VALUES (2, 1)")
         .await;
@@ -118,6 +118,6 @@ async fn columns_of_every_other_type_are_passed_over() {
         INSERT INTO products VALUES
             ('{\"a\": [1]}', -1.5, '-01:02:03.5', POINT(1, 2), 'x,y', 0.1, repeat('z', 5000000), 1, 1, DEFAULT)";
     let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.evicts_precisely(1).await;
 }

@@ -3,8 +3,8 @@
 use cachekit::key;
 use cachekit_tests::eventually;
 
-use super::{Shop, product};
-use crate::support::Database;
+use crate::database::Database;
+use crate::shop::{PRODUCTS, Shop, product};
 
 on_both!(
     inserts_updates_and_deletes_evict_their_own_keys,
@@ -18,7 +18,7 @@ on_both!(
 
 async fn inserts_updates_and_deletes_evict_their_own_keys(database: Database) {
     let shop = Shop::with_products(database).await;
-    let follower = shop.follow().await;
+    let cdc = shop.follow().await;
     shop.fill(&[1, 2, 3, 4].map(product)).await;
     shop.write("BEGIN; DELETE FROM products WHERE id = 3; ROLLBACK")
         .await;
@@ -27,12 +27,12 @@ async fn inserts_updates_and_deletes_evict_their_own_keys(database: Database) {
     shop.reprice(1).await;
     shop.loses(&[1, 2, 4].map(product)).await;
     assert!(shop.holds(&product(3)).await);
-    assert!(follower.cache.stats().cdc_lag.is_some());
+    assert!(cdc.cache.stats().cdc_lag.is_some());
 }
 
 async fn an_update_of_the_key_evicts_the_old_and_the_new(database: Database) {
     let shop = Shop::with_products(database).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.fill(&[1, 9].map(product)).await;
     shop.write("UPDATE products SET id = 9 WHERE id = 1").await;
     shop.loses(&[1, 9].map(product)).await;
@@ -47,10 +47,10 @@ async fn tags_and_versions_come_from_the_row(database: Database) {
     }
     let config = format!(
         "{}tags = ['category:{{category}}']\nversion = 'version'",
-        super::PRODUCTS
+        PRODUCTS
     );
     let shop = Shop::new(database, &schema, &config).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.fill(&[1, 2].map(product)).await;
     let list = |category: &str| key!("list:{category}");
     for category in ["books", "games", "toys", "tools"] {
@@ -79,7 +79,7 @@ async fn tags_and_versions_come_from_the_row(database: Database) {
 
 async fn a_truncate_clears_the_namespace(database: Database) {
     let shop = Shop::with_products(database).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.fill(&[]).await;
     shop.write("TRUNCATE products").await;
     shop.is_cleared().await;
@@ -96,8 +96,8 @@ async fn a_transaction_of_many_batches_evicts_every_row(database: Database) {
          FROM ({digits}) a, ({digits}) b, ({digits}) c, ({digits}) d"
     ))
     .await;
-    let follower = shop.follow().await;
-    let evicted = || follower.cache.stats().evictions["(cdc)"];
+    let cdc = shop.follow().await;
+    let evicted = || cdc.cache.stats().evictions["(cdc)"];
     let (before, sample) = (evicted(), [1, 10_000, 15_000, 19_999].map(product));
     shop.fill(&sample).await;
     shop.write("UPDATE products SET price = 1").await;
@@ -110,12 +110,10 @@ async fn a_transaction_of_many_batches_evicts_every_row(database: Database) {
 
 async fn a_renamed_key_column_clears_on_every_change(database: Database) {
     let shop = Shop::with_products(database).await;
-    let daemon = shop.daemon().await;
+    let cdc = shop.follow().await;
     shop.migrate("ALTER TABLE products RENAME COLUMN id TO sku")
         .await;
-    daemon
-        .logs("does not exist; the columns are sku, price")
-        .await;
+    cdc.logs("does not exist; the columns are sku, price").await;
     shop.fill(&[]).await;
     shop.write("UPDATE products SET price = 0").await;
     shop.is_cleared().await;
@@ -127,7 +125,7 @@ async fn a_renamed_key_column_clears_on_every_change(database: Database) {
 
 async fn a_table_swapped_in_by_renaming_is_followed(database: Database) {
     let shop = Shop::with_products(database).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.write(
         "CREATE TABLE staging (price int, id int PRIMARY KEY); INSERT INTO staging VALUES (5, 1)",
     )

@@ -6,8 +6,8 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use cachekit_tests::{Certificates, MySql, Postgres};
 use nix::unistd::{User, geteuid};
 
-use super::Shop;
-use crate::support::{Database, finish};
+use crate::database::Database;
+use crate::shop::Shop;
 
 const ACCESS_RULES: &str = "
     host all postgres 127.0.0.1/32 trust
@@ -18,20 +18,18 @@ const ACCESS_RULES: &str = "
 
 async fn follows_at(shop: &mut Shop, url: String) {
     let owner = std::mem::replace(&mut shop.database, Database::at(url));
-    let follower = shop.follow().await;
+    let cdc = shop.follow().await;
     shop.database = owner;
     shop.evicts_precisely(1).await;
-    follower.stop().await;
+    cdc.stop().await;
 }
 
-async fn is_refused_at(shop: &Shop, url: &str, words: &str) {
-    let command = shop.cdc_command(&["cdc", "--database", url]);
-    assert!(
-        !finish(command)
-            .await
-            .failed_with(1, words)
-            .contains("secret")
-    );
+async fn is_refused_at(shop: &mut Shop, url: &str, words: &str) {
+    shop.database = Database::at(url);
+    let mut cdc = shop.start();
+    let refusal = cdc.error().await.to_string();
+    assert!(refusal.contains(words), "{refusal}");
+    assert!(!refusal.contains("secret") && !cdc.log().contains("secret"));
 }
 
 #[tokio::test]
@@ -90,7 +88,7 @@ async fn postgres_is_followed_under_each_kind_of_login() {
     }
 
     is_refused_at(
-        &shop,
+        &mut shop,
         &url("modern:secret", ""),
         "password authentication failed",
     )
@@ -99,7 +97,7 @@ async fn postgres_is_followed_under_each_kind_of_login() {
         "sslmode=verify-ca&sslrootcert={}",
         strangers.path("ca.crt").display()
     );
-    is_refused_at(&shop, &url(modern, &stranger), "certificate").await;
+    is_refused_at(&mut shop, &url(modern, &stranger), "certificate").await;
 }
 
 #[tokio::test]
@@ -126,5 +124,5 @@ async fn mariadb_is_followed_over_tls() {
     };
     follows_at(&mut shop, url.clone()).await;
     follows_at(&mut shop, trusting(&certificates)).await;
-    is_refused_at(&shop, &trusting(&strangers), "certificate").await;
+    is_refused_at(&mut shop, &trusting(&strangers), "certificate").await;
 }

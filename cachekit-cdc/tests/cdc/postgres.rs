@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use cachekit::key;
+use cachekit_cdc::Status;
 use cachekit_tests::{Postgres, eventually};
 use sqlx::{Connection, PgConnection};
 
-use super::{PRODUCTS, Shop, product};
-use crate::support::{Database, finish};
+use crate::database::Database;
+use crate::shop::{PRODUCTS, Shop, product};
 
 const OUR_SLOT: &str = "pg_replication_slots WHERE database = current_database()";
 
@@ -33,7 +34,7 @@ async fn partitions_old_and_new_evict_and_so_does_truncating_one() {
         ALTER TABLE products ATTACH PARTITION reordered FOR VALUES FROM (10) TO (20);
         INSERT INTO products VALUES (1, 1), (11, 1)";
     let shop = Shop::new(Database::postgres().await, schema, PRODUCTS).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.evicts_precisely(11).await;
     shop.migrate("CREATE TABLE high PARTITION OF products DEFAULT")
         .await;
@@ -50,16 +51,15 @@ async fn a_new_partition_without_an_identity_never_fails_the_applications_writes
         CREATE TABLE low PARTITION OF products FOR VALUES FROM (0) TO (10);
         ALTER TABLE low REPLICA IDENTITY FULL";
     let shop = Shop::new(Database::postgres().await, schema, PRODUCTS).await;
-    let daemon = shop.daemon().await;
+    let cdc = shop.follow().await;
     shop.fill(&[]).await;
     shop.write(
         "CREATE TABLE high PARTITION OF products DEFAULT; INSERT INTO products VALUES (11, 1)",
     )
     .await;
-    daemon
-        .logs("ALTER TABLE public.high REPLICA IDENTITY FULL")
+    cdc.logs("ALTER TABLE public.high REPLICA IDENTITY FULL")
         .await;
-    daemon.logs("public.high is not published").await;
+    cdc.logs("public.high is not published").await;
     shop.cache
         .entry::<u8>(key!("bystander"))
         .or_load(async { 1 })
@@ -71,7 +71,7 @@ async fn a_new_partition_without_an_identity_never_fails_the_applications_writes
 #[tokio::test]
 async fn a_table_that_loses_its_primary_key_leaves_the_publication() {
     let shop = Shop::with_products(Database::postgres().await).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.write("ALTER TABLE products DROP CONSTRAINT products_pkey")
         .await;
     eventually("it is unpublished", || async {
@@ -84,7 +84,7 @@ async fn a_table_that_loses_its_primary_key_leaves_the_publication() {
 #[tokio::test]
 async fn a_rewrite_that_logs_no_rows_clears() {
     let shop = Shop::with_products(Database::postgres().await).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.migrate("ALTER TABLE products ALTER price TYPE int USING price * 100")
         .await;
 }
@@ -92,7 +92,7 @@ async fn a_rewrite_that_logs_no_rows_clears() {
 #[tokio::test]
 async fn a_write_that_was_open_when_its_table_was_published_is_not_missed() {
     let server = Postgres::start().await;
-    let shop = Shop::with_products(Database::at(server.url())).await;
+    let mut shop = Shop::with_products(Database::at(server.url())).await;
     shop.write("CREATE TABLE orders (id int PRIMARY KEY)").await;
     shop.follow().await.stop().await;
     let mut writer = PgConnection::connect(&server.url()).await.unwrap();
@@ -101,9 +101,9 @@ async fn a_write_that_was_open_when_its_table_was_published_is_not_missed() {
         .await
         .unwrap();
 
-    std::fs::write(shop.config.path(), PRODUCTS.replace("products", "orders")).unwrap();
-    let daemon = crate::support::Daemon::start(shop.cdc_command(&["cdc"]));
-    daemon.logs("Following").await;
+    shop.config = PRODUCTS.replace("products", "orders");
+    let mut cdc = shop.start();
+    cdc.becomes(Status::Following).await;
     shop.fill(&[product(1)]).await;
     sqlx::raw_sql("COMMIT").execute(&mut writer).await.unwrap();
     eventually("it is evicted", || async { !shop.holds(&product(1)).await }).await;
@@ -116,7 +116,7 @@ async fn a_large_key_that_an_update_left_alone_is_still_evicted() {
         INSERT INTO pages VALUES (1, repeat('x', 9000), 0)";
     let config = "[[table]]\nname = 'public.pages'\nkeys = ['page:{url}']";
     let shop = Shop::new(Database::postgres().await, schema, config).await;
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     let page = [key!("page:{url}", url = "x".repeat(9000))];
     shop.fill(&page).await;
     shop.write("UPDATE pages SET hits = 1").await;
@@ -126,7 +126,7 @@ async fn a_large_key_that_an_update_left_alone_is_still_evicted() {
 #[tokio::test]
 async fn the_slot_moves_while_only_other_tables_are_written() {
     let shop = Shop::with_products(Database::postgres().await).await;
-    let follower = shop.follow().await;
+    let cdc = shop.follow().await;
     shop.write("CREATE TABLE noise AS SELECT generate_series(1, 10000)")
         .await;
     shop.write("CREATE TABLE mark AS SELECT pg_current_wal_lsn() AS lsn")
@@ -136,7 +136,7 @@ async fn the_slot_moves_while_only_other_tables_are_written() {
         shop.database.count(&moved).await == 1
     })
     .await;
-    let lag = || follower.cache.stats().cdc_lag.unwrap();
+    let lag = || cdc.cache.stats().cdc_lag.unwrap();
     eventually("no lag is reported", || async {
         lag() < Duration::from_millis(100)
     })
@@ -153,7 +153,7 @@ async fn a_slot_or_publication_that_was_tampered_with_clears() {
     };
     let drop = "EXECUTE 'DROP PUBLICATION ' || p;";
     let recreate = "UPDATE products SET price = 0; EXECUTE 'CREATE PUBLICATION ' || p || ' FOR TABLE products';";
-    let mut follower = shop.follow().await;
+    let mut cdc = shop.follow().await;
     let tamperings = [
         format!("SELECT pg_drop_replication_slot(slot_name) FROM {OUR_SLOT}"),
         format!(
@@ -163,7 +163,7 @@ async fn a_slot_or_publication_that_was_tampered_with_clears() {
         publication(&format!("{drop} {recreate}")),
     ];
     for (tampering, id) in tamperings.into_iter().zip(100..) {
-        follower.stop().await;
+        cdc.stop().await;
         let idle = format!("{OUR_SLOT} AND NOT active");
         eventually("the slot is free", || async {
             shop.database.count(&idle).await == 1
@@ -172,7 +172,7 @@ async fn a_slot_or_publication_that_was_tampered_with_clears() {
         shop.fill(&[]).await;
         shop.reprice(1).await;
         shop.write(&tampering).await;
-        follower = shop.follow().await;
+        cdc = shop.follow().await;
         shop.is_cleared().await;
         // A product that no replayed change can evict by chance.
         shop.cache
@@ -197,49 +197,22 @@ async fn a_table_that_was_out_of_the_publication_for_a_while_clears() {
              || $c$ {change}$c$; END $$"
         )
     };
-    let mut follower = shop.follow().await;
+    let mut cdc = shop.follow().await;
     for change in ["DROP TABLE products", "SET (publish = 'insert')"] {
-        follower.stop().await;
+        cdc.stop().await;
         shop.fill(&[product(1)]).await;
         shop.write(&alter(change)).await;
         shop.reprice(1).await;
-        follower = shop.follow().await;
+        cdc = shop.follow().await;
         assert!(!shop.holds(&product(1)).await, "{change}");
     }
-}
-
-#[tokio::test]
-async fn remove_drops_the_slot_and_the_publication_once_nothing_runs() {
-    let shop = Shop::with_products(Database::postgres().await).await;
-    let remove = || finish(shop.cdc_command(&["cdc", "remove", "--json"]));
-    let daemon = shop.daemon().await;
-    remove().await.failed_with(1, "still running");
-    daemon.terminate().await;
-    let connected =
-        "pg_stat_activity WHERE datname = current_database() AND application_name = 'cachekit-cdc'";
-    eventually("it has left", || async {
-        shop.database.count(connected).await == 0
-    })
-    .await;
-
-    let mut unnamed = shop.cdc_command(&["cdc", "remove"]);
-    unnamed.env_remove("CACHEKIT_NAMESPACE");
-    let unnamed = finish(unnamed).await;
-    assert!(unnamed.stderr.contains("--namespace"), "{unnamed:?}");
-    assert_eq!(
-        remove().await.json()["dropped"].as_array().unwrap().len(),
-        2
-    );
-    assert_eq!(shop.database.count(OUR_SLOT).await, 0);
-    assert_eq!(shop.database.count("pg_publication").await, 0);
-    assert_eq!(remove().await.json()["dropped"], serde_json::json!([]));
 }
 
 #[tokio::test]
 async fn a_generated_column_is_refused_in_a_key_and_harmless_elsewhere() {
     let schema = "CREATE TABLE products (gross int GENERATED ALWAYS AS (price * 2) STORED, id int, price int);
         ALTER TABLE products REPLICA IDENTITY FULL; INSERT INTO products (id, price) VALUES (1, 1)";
-    let shop = Shop::new(
+    let mut shop = Shop::new(
         Database::postgres().await,
         schema,
         &PRODUCTS.replace("id", "gross"),
@@ -250,7 +223,7 @@ async fn a_generated_column_is_refused_in_a_key_and_harmless_elsewhere() {
             .message
             .contains("\"gross\" of products is generated")
     );
-    std::fs::write(shop.config.path(), PRODUCTS).unwrap();
-    let _follower = shop.follow().await;
+    shop.config = PRODUCTS.into();
+    let _cdc = shop.follow().await;
     shop.evicts_precisely(1).await;
 }

@@ -7,8 +7,9 @@ use cachekit_cdc::Status;
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{MySql, Postgres, Proxy, Redis, eventually};
 
-use super::{Follower, PRODUCTS, Shop, product};
-use crate::support::{Daemon, Database, Service};
+use crate::database::Database;
+use crate::running::Running;
+use crate::shop::{Shop, cache_on, product};
 
 on_both!(
     a_first_start_clears_and_a_restart_only_catches_up,
@@ -21,15 +22,14 @@ on_both!(
 async fn a_first_start_clears_and_a_restart_only_catches_up(database: Database) {
     let shop = Shop::with_products(database).await;
     shop.fill(&[]).await;
-    let daemon = shop.daemon().await;
+    let cdc = shop.follow().await;
     shop.is_cleared().await;
     shop.evicts_precisely(1).await;
-    daemon.logs("lag_ms=").await;
-    daemon.terminate().await;
+    cdc.stop().await;
 
     shop.fill(&[1, 2].map(product)).await;
     shop.reprice(2).await;
-    let _daemon = shop.daemon().await;
+    let _cdc = shop.follow().await;
     shop.loses(&[product(2)]).await;
     assert!(
         shop.holds(&product(1)).await,
@@ -38,10 +38,10 @@ async fn a_first_start_clears_and_a_restart_only_catches_up(database: Database) 
 }
 
 async fn a_change_to_the_config_or_the_schema_while_stopped_clears(database: Database) {
-    let shop = Shop::with_products(database).await;
+    let mut shop = Shop::with_products(database).await;
     shop.follow().await.stop().await;
     shop.fill(&[]).await;
-    std::fs::write(shop.config.path(), format!("{PRODUCTS}tags = ['products']")).unwrap();
+    shop.config += "tags = ['products']";
     shop.follow().await.stop().await;
     shop.is_cleared().await;
 
@@ -54,58 +54,58 @@ async fn a_change_to_the_config_or_the_schema_while_stopped_clears(database: Dat
 
 async fn a_standby_takes_over_from_a_killed_copy(database: Database) {
     let shop = Shop::with_products(database).await;
-    let leader = shop.daemon().await;
-    let standby = Daemon::start(shop.cdc_command(&["cdc", "--json"]));
-    standby.logs(r#""status":"Standby""#).await;
+    let leader = shop.follow().await;
+    let mut standby = shop.start();
+    standby.becomes(Status::Standby).await;
     shop.evicts_precisely(1).await;
     assert!(!standby.log().contains("Following"));
 
-    drop(leader);
+    leader.kill();
     shop.evicts_precisely(2).await;
     standby.logs("Following").await;
 }
 
-/// A follower that has been failing to evict the first product for longer than one tick.
-async fn cut_off_from_redis(shop: &Shop) -> (Follower, Proxy) {
-    let link = Proxy::to(shop.redis.port());
-    let backend = RedisBackend::open(link.reroute(&shop.redis.url())).unwrap();
+/// A copy that has been failing to evict the first product for longer than one tick.
+async fn cut_off_from_redis(shop: &Shop) -> (Running, Proxy) {
+    let proxy = Proxy::to(shop.redis.port());
+    let backend = RedisBackend::open(proxy.reroute(&shop.redis.url())).unwrap();
     let cache = Cache::builder(backend).namespace(shop.cache.namespace());
-    let follower = shop.follow_with(cache.build()).await;
+    let cdc = shop.follow_with(cache.build()).await;
     shop.fill(&[product(1)]).await;
-    link.refuse();
+    proxy.refuse();
     shop.reprice(1).await;
-    let is_behind = || async { follower.lag() > Duration::from_millis(1500) };
+    let is_behind = || async { cdc.lag() > Duration::from_millis(1500) };
     eventually("the lag grows", is_behind).await;
     assert!(shop.holds(&product(1)).await);
-    (follower, link)
+    (cdc, proxy)
 }
 
 async fn the_position_waits_for_redis(database: Database) {
     let shop = Shop::with_products(database).await;
-    let (follower, link) = cut_off_from_redis(&shop).await;
-    link.heal();
+    let (cdc, proxy) = cut_off_from_redis(&shop).await;
+    proxy.heal();
     shop.loses(&[product(1)]).await;
-    follower.stop().await;
+    cdc.stop().await;
 }
 
 async fn a_copy_that_dies_while_redis_is_away_loses_nothing(database: Database) {
     let shop = Shop::with_products(database).await;
-    let (follower, _link) = cut_off_from_redis(&shop).await;
-    follower.task.abort();
+    let (cdc, _proxy) = cut_off_from_redis(&shop).await;
+    cdc.kill();
     let _successor = shop.follow().await;
     eventually("it is evicted", || async { !shop.holds(&product(1)).await }).await;
 }
 
 /// `restart` kills a server that is running.
-async fn rides_out(shop: &Shop, stop: impl Future, restart: impl AsyncFn()) -> Follower {
-    let mut follower = shop.follow().await;
+async fn rides_out(shop: &Shop, stop: impl Future, restart: impl AsyncFn()) -> Running {
+    let mut cdc = shop.follow().await;
     stop.await;
-    follower.becomes(Status::Reconnecting).await;
+    cdc.becomes(Status::Reconnecting).await;
     for id in [1, 2] {
         restart().await;
         shop.evicts_precisely(id).await;
     }
-    follower
+    cdc
 }
 
 #[tokio::test]
@@ -119,12 +119,12 @@ async fn it_rides_out_a_shutdown_and_a_crash_of_postgres() {
 async fn it_rides_out_a_shutdown_and_a_crash_of_mariadb() {
     let server = MySql::start().await;
     let shop = Shop::with_products(Database::at(server.url())).await;
-    let follower = rides_out(&shop, server.stop(), || server.restart()).await;
+    let cdc = rides_out(&shop, server.stop(), || server.restart()).await;
 
     // The position has followed the binlog into its third file.
-    follower.stop().await;
+    cdc.stop().await;
     assert!(shop.checkpoint().await.contains(" binlog.000003:"));
-    let _follower = shop.follow().await;
+    let _cdc = shop.follow().await;
     shop.loses(&[]).await;
 }
 
@@ -132,13 +132,13 @@ async fn it_rides_out_a_shutdown_and_a_crash_of_mariadb() {
 async fn it_rides_out_a_restart_of_redis() {
     let redis = Redis::start().await;
     let mut shop = Shop::with_products(Database::postgres().await).await;
-    shop.service.cache = Service::cache_at(&redis.url(), "shop");
+    shop.cache = cache_on(&redis, "shop");
     let cache = Cache::builder(RedisBackend::open(redis.url()).unwrap());
-    let _follower = shop.follow_with(cache.namespace("shop").build()).await;
+    let _cdc = shop.follow_with(cache.namespace("shop").build()).await;
     redis.kill();
     shop.reprice(1).await;
     redis.restart().await;
-    shop.service.cache = Service::cache_at(&redis.url(), "shop");
+    shop.cache = cache_on(&redis, "shop");
     shop.checkpoint().await;
     shop.evicts_precisely(2).await;
 }

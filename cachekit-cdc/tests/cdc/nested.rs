@@ -6,12 +6,12 @@ use cachekit::backend::{Action, Backend, BackendFuture, Reading, Reply, Step};
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{PATIENCE, eventually};
 
-use super::{Shop, product};
-use crate::support::Database;
+use crate::database::Database;
+use crate::shop::{Shop, product};
 
 on_both!(a_long_transaction_leaves_no_entry_with_a_copy_of_an_old_one);
 
-/// What the database now holds. `Service::fill` stores 1.
+/// What the database now holds. `Shop::fill` stores 1.
 const NEW: u8 = 2;
 
 /// Reads product 1, which is made from product 2.
@@ -56,7 +56,7 @@ async fn a_long_transaction_leaves_no_entry_with_a_copy_of_an_old_one(database: 
         reader: shop.cache.clone(),
     };
     let cache = Cache::builder(raced).namespace(shop.cache.namespace());
-    let _follower = shop.follow_with(cache.timeout(PATIENCE).build()).await;
+    let _cdc = shop.follow_with(cache.timeout(PATIENCE).build()).await;
     shop.fill(&[1, 2].map(product)).await;
     let rows: Vec<_> = (10..5000).map(|id| format!("({id}, 0)")).collect();
     shop.write(&format!(
