@@ -4,6 +4,7 @@ mod cdc;
 mod doctor;
 mod entries;
 mod outbox;
+mod settings;
 mod support;
 mod timeline;
 mod usage;
