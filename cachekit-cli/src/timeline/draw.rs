@@ -5,8 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::NAMESPACE_KEY;
+use super::event::{Event, Kind};
 use super::history::{History, MarkedEvent, Race, Verdict};
-use super::log::{Event, Kind};
 use crate::output::Report;
 use crate::safe_text::one_line;
 
@@ -46,7 +46,7 @@ impl fmt::Display for History {
             let count = self.damaged_lines;
             writeln!(
                 f,
-                "\nEvents may be missing: {count} of the lines had damaged JSON."
+                "\nEvents may be missing: {count} of the lines are damaged."
             )?;
         }
         Ok(())

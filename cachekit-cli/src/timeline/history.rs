@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::log::{Event, Kind};
+use super::event::{Event, Kind};
 
 /// A fill follows its load at once. After a longer pause, the two are taken as unrelated.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);

@@ -1,8 +1,11 @@
-//! `cachekit timeline`: `log` reads the events, `history` finds the races, and `draw` shows them.
+//! `cachekit timeline`: `log` finds the events, `history` finds the races, and `draw` shows them.
 
+mod distinct;
 mod draw;
+mod event;
 mod history;
 mod log;
+mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,8 +16,9 @@ use clap::Args;
 use crate::failure::Failure;
 use crate::options::Options;
 use crate::safe_text::one_line;
+use distinct::DistinctEvents;
+use event::{Event, Kind};
 use history::History;
-use log::Event;
 
 /// The key under which a clear is logged. A tag is logged as this and then its text.
 const NAMESPACE_KEY: &str = "#";
@@ -47,13 +51,30 @@ impl Timeline {
                     .given_namespace()
                     .is_none_or(|name| name == event.namespace)
         };
-        let (mut events, mut seen, mut damaged_lines) = (Vec::new(), 0_u64, 0);
+        let (mut distinct, mut seen, mut damaged_lines) = (DistinctEvents::default(), 0, 0);
         for file in &self.files {
-            damaged_lines += log::read(file, |event| {
-                seen += 1;
-                events.extend(Some(event).filter(is_wanted));
+            distinct.begin_file();
+            let summary = log::read(file, &mut |event| {
+                if is_wanted(&event) {
+                    distinct.add(event);
+                }
             })?;
+            if let Some((line, fault)) = summary.fault {
+                let fault = format!("{}, line {line}: {fault}", file.display());
+                if summary.events == 0 {
+                    return Err(Failure::failed(fault));
+                }
+                options.output().warn(fault);
+            }
+            seen += summary.events;
+            damaged_lines += summary.damaged;
         }
+        if seen == 0 && damaged_lines > 0 {
+            return Err(Failure::failed(format!(
+                "no event could be read: {damaged_lines} of the lines are damaged"
+            )));
+        }
+        let mut events = distinct.into_events();
         let (namespace, key) = only_key(&events, seen, options)?;
         events.retain(|event| event.namespace == namespace);
         Ok(History::new(namespace, key, events, damaged_lines))
@@ -68,7 +89,7 @@ fn only_key(events: &[Event], seen: u64, options: &Options) -> Result<(String, S
         .filter(|event| !event.key.starts_with(NAMESPACE_KEY))
     {
         let (refused, all) = keys.entry((&event.namespace, &event.key)).or_default();
-        *refused += usize::from(event.kind == log::Kind::FillRefused);
+        *refused += usize::from(event.kind == Kind::FillRefused);
         *all += 1;
     }
     let mut keys: Vec<_> = keys.into_iter().collect();

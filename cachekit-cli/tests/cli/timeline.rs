@@ -1,4 +1,4 @@
-//! `timeline`, on logs that real instances wrote and on hand-made ones.
+//! `timeline`, on logs that real instances wrote and on made-up ones.
 
 use std::path::{Path, PathBuf};
 
@@ -130,10 +130,30 @@ fn with(mut event: Value, field: &str, value: impl Into<Value>) -> Value {
 }
 
 async fn timeline_of(lines: &[impl ToString], arguments: &[&str]) -> Finished {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let lines: Vec<_> = lines.iter().map(ToString::to_string).collect();
-    std::fs::write(&log, lines.join("\r\n")).unwrap();
-    timeline(&[log.path().to_owned()], arguments).await
+    timeline_of_files(&[joined(lines.iter().map(ToString::to_string))], arguments).await
+}
+
+fn joined(lines: impl IntoIterator<Item = impl ToString>) -> String {
+    let lines: Vec<_> = lines.into_iter().map(|line| line.to_string()).collect();
+    lines.join("\r\n")
+}
+
+/// The files are named `0.log`, `1.log` and so on.
+async fn timeline_of_files(contents: &[impl AsRef<[u8]>], arguments: &[&str]) -> Finished {
+    let directory = TempDir::new().unwrap();
+    let mut files = Vec::new();
+    for (number, content) in contents.iter().enumerate() {
+        files.push(directory.path().join(format!("{number}.log")));
+        std::fs::write(&files[number], content).unwrap();
+    }
+    timeline(&files, arguments).await
+}
+
+/// A hit at `end` ms, in a request whose id is not ASCII.
+fn hit(end: u64) -> Value {
+    let mut hit = event("a", (end, 0), "cache_get", "hit");
+    hit["spans"] = json!([{"name": "request", "request_id": format!("é{end}")}]);
+    hit
 }
 
 #[tokio::test]
@@ -243,4 +263,139 @@ async fn logs_that_cannot_be_drawn_say_why() {
     timeline_of(&[line], &[])
         .await
         .failed_with(1, "line 1: this event has no RFC 3339 timestamp");
+}
+
+#[tokio::test]
+async fn every_layout_and_export_gives_the_same_history() {
+    let events = [hit(1), hit(2), hit(3)];
+    let each = |wrap: &dyn Fn(&Value) -> Value| events.iter().map(wrap).collect::<Vec<_>>();
+    let text = Value::to_string;
+    let journald = |line: Value| json!({"__REALTIME_TIMESTAMP": "1", "MESSAGE": line});
+    // What `| json` makes of a flattened event, whose `instance` the scraper's own label hides.
+    let labels = &with(hit(1), "instance", "10.0.0.1")["fields"];
+    let loki = |values: Vec<Value>| json!({"status": "success", "data": {"result": [{"stream": labels, "values": values}]}});
+    let other_lines = vec![json!(["1", "é".repeat(50)]); 30_000];
+    let documents = [
+        ("lines", each(&Value::clone)),
+        ("array", vec![json!(events)]),
+        ("array of strings", vec![json!(each(&|e| text(e).into()))]),
+        ("journald", each(&|e| journald(text(e).into()))),
+        (
+            "journald, from a terminal",
+            each(&|e| journald(format!("{e}\r").into_bytes().into())),
+        ),
+        (
+            "CloudWatch events",
+            vec![json!({"events": each(&|e| json!({"timestamp": 1, "message": text(e)}))})],
+        ),
+        (
+            "CloudWatch Insights",
+            vec![json!({"results": each(&|e| json!([{"field": "@message", "value": text(e)}]))})],
+        ),
+        (
+            "Docker's line in CloudWatch",
+            each(&|e| json!({"message": json!({"log": text(e)}).to_string()})),
+        ),
+        ("parsed", each(&|e| json!({"time": 1.5, "record": e}))),
+        ("Loki", vec![loki(each(&|e| json!(["1", text(e)])))]),
+        (
+            "Loki, 3 MB",
+            vec![loki(
+                [other_lines, each(&|e| json!(["1", text(e)]))].concat(),
+            )],
+        ),
+        (
+            "logcli",
+            each(&|e| json!({"labels": labels, "line": text(e), "timestamp": e["timestamp"]})),
+        ),
+        (
+            "Grafana",
+            vec![json!(each(
+                &|e| json!({"line": text(e), "timestamp": "1", "fields": labels})
+            ))],
+        ),
+    ];
+    let mut logs = vec![(
+        "logcli's text".to_owned(),
+        joined(
+            events
+                .iter()
+                .map(|e| format!("2025-01-01 {{app=\"shop\"}} {e}")),
+        ),
+    )];
+    for (name, values) in documents {
+        let pretty = joined(values.iter().map(|value| format!("{value:#}")));
+        logs.push((format!("{name}, pretty-printed"), pretty));
+        logs.push((name.to_owned(), joined(values)));
+    }
+
+    let expected = timeline_of(&events, &["--json"]).await.json();
+    assert_eq!(expected["events"][2]["trace_id"], "é3");
+    let mut misread = Vec::new();
+    for (name, log) in logs {
+        let Finished { stdout, stderr, .. } = timeline_of_files(&[log], &["--json"]).await;
+        if serde_json::from_str(&stdout).ok().as_ref() != Some(&expected) || !stderr.is_empty() {
+            misread.push(format!("{name}: {stdout}{stderr}"));
+        }
+    }
+    assert!(misread.is_empty(), "{}", misread.concat());
+}
+
+#[tokio::test]
+async fn a_line_that_is_cut_anywhere_costs_no_other_event() {
+    let whole = event("a", (0, 0), "cache_get", "hit").to_string();
+    let cuts = 1..whole.len();
+    let mut lines = Vec::new();
+    for cut in cuts.clone() {
+        let (start, end) = whole.split_at(cut);
+        let next = |n: usize| hit((2 * cut + n) as u64).to_string();
+        lines.extend([start.to_owned(), next(0), end.to_owned(), next(1)]);
+    }
+    let history = timeline_of(&lines, &["--json"]).await.json();
+    assert_eq!(history["events"].as_array().unwrap().len(), 2 * cuts.len());
+    assert!(history["damaged_lines"].as_u64() > Some(0));
+
+    let export = json!({"events": [hit(1), hit(2)]}).to_string();
+    let cut = [&export[..export.len() - 9]];
+    let history = timeline_of(&cut, &["--json"]).await.json();
+    assert_eq!(history["events"].as_array().unwrap().len(), 1);
+    assert_eq!(history["damaged_lines"], 1);
+}
+
+#[tokio::test]
+async fn overlapping_logs_draw_each_event_once() {
+    // Two hits in one tick of the clock are two events.
+    let (earlier, later) = (joined([1, 2, 2].map(hit)), joined([2, 2, 3].map(hit)));
+    let exported = json!([1, 2, 2, 3].map(hit)).to_string();
+    let concatenated = joined([&exported, &earlier]);
+    for files in [
+        vec![&earlier, &later],
+        vec![&later, &exported, &later],
+        vec![&concatenated],
+    ] {
+        let history = timeline_of_files(&files, &["--json"]).await.json();
+        let events = history["events"].as_array().unwrap().iter();
+        let traces: Vec<_> = events.map(|event| &event["trace_id"]).collect();
+        assert_eq!(traces, ["é1", "é2", "é2", "é3"]);
+    }
+}
+
+#[tokio::test]
+async fn bytes_that_are_not_utf8_are_named() {
+    let good = hit(1).to_string().into_bytes();
+    let utf16 = |text: String| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let ascii = event("b", (2, 0), "cache_get", "hit");
+    let gzip = b"\x1f\x8b\x08\x00".to_vec();
+    for bad in [
+        utf16(format!("\u{feff}{ascii}")),
+        utf16(ascii.to_string()),
+        gzip,
+    ] {
+        timeline_of_files(&[&good, &bad], &[])
+            .await
+            .failed_with(1, "1.log, line 1: this is not UTF-8");
+    }
+    let finished = timeline_of_files(&[[&good[..], b"\ncaf\xe9\n"].concat()], &[]).await;
+    assert!(finished.stderr.contains("line 2: this is not UTF-8"));
+    assert!(finished.succeeded().contains("get: hit"));
 }
