@@ -6,21 +6,21 @@ use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::quote;
 use syn::Error;
 
-use crate::parse::{Options, Role, Settings};
+use crate::parse::{Attr, Options, Settings};
 use crate::validate;
 
 pub fn expand(defaults: TokenStream, item: TokenStream) -> TokenStream {
-    let checked = Settings::parse(Role::Config, defaults.clone())
+    let checked = Settings::parse(Attr::Config, defaults.clone())
         .and_then(Options::new)
-        .and_then(|options| validate::alone(&options).map(|()| options));
+        .and_then(|options| validate::without_function(&options).map(|()| options));
     let mut block = Block {
         has_key: checked
             .as_ref()
             .is_ok_and(|options| !options.keys.is_empty()),
         defaults: checked.is_ok().then_some(defaults),
         errors: checked.err().into_iter().collect(),
-        heirs: [None, None],
-        pending: None,
+        key_users: [None, None],
+        unnamed_key_user: None,
         attributes: 0,
     };
     let mut tokens: Vec<_> = item.into_iter().collect();
@@ -40,9 +40,9 @@ struct Block {
     defaults: Option<TokenStream>,
     has_key: bool,
     /// The single-key reader and the batch reader that inherit the key.
-    heirs: [Option<Ident>; 2],
-    /// A reader that inherits the key and whose name is still to come: its place in `heirs`.
-    pending: Option<usize>,
+    key_users: [Option<Ident>; 2],
+    /// A reader that inherits the key and whose name is still to come: its place in `key_users`.
+    unnamed_key_user: Option<usize>,
     attributes: usize,
     errors: Vec<Error>,
 }
@@ -84,23 +84,23 @@ impl Block {
             let TokenTree::Ident(name) = &tokens[place] else {
                 continue;
             };
-            let role = Role::ON_FUNCTIONS
+            let attr = Attr::ON_FUNCTIONS
                 .into_iter()
-                .find(|role| name == role.name());
-            match (role, tokens.get(place + 1)) {
+                .find(|attr| name == attr.name());
+            match (attr, tokens.get(place + 1)) {
                 (None, Some(TokenTree::Group(list))) if name == "cfg_attr" => {
                     tokens[place + 1] = self.rewrite(list, Self::attribute).into();
                 }
-                (Some(role), Some(TokenTree::Group(own))) => {
-                    tokens[place + 1] = self.options(role, own.stream(), own.span());
+                (Some(attr), Some(TokenTree::Group(own))) => {
+                    tokens[place + 1] = self.options(attr, own.stream(), own.span());
                 }
-                (Some(role), None) => {
-                    tokens.push(self.options(role, TokenStream::new(), name.span()))
+                (Some(attr), None) => {
+                    tokens.push(self.options(attr, TokenStream::new(), name.span()))
                 }
-                (Some(role), Some(TokenTree::Punct(comma))) if comma.as_char() == ',' => {
+                (Some(attr), Some(TokenTree::Punct(comma))) if comma.as_char() == ',' => {
                     tokens.insert(
                         place + 1,
-                        self.options(role, TokenStream::new(), name.span()),
+                        self.options(attr, TokenStream::new(), name.span()),
                     );
                 }
                 _ => {}
@@ -108,15 +108,15 @@ impl Block {
         }
     }
 
-    fn options(&mut self, role: Role, own: TokenStream, span: Span) -> TokenTree {
+    fn options(&mut self, attr: Attr, own: TokenStream, span: Span) -> TokenTree {
         self.attributes += 1;
         // The attribute reports its own errors when it expands.
-        if role == Role::Cached
+        if attr == Attr::Cached
             && self.has_key
-            && let Ok(settings) = Settings::parse(role, own.clone())
+            && let Ok(settings) = Settings::parse(attr, own.clone())
             && !settings.has("key")
         {
-            self.pending = Some(usize::from(settings.has("for")));
+            self.unnamed_key_user = Some(usize::from(settings.has("for")));
         }
         let options = match &self.defaults {
             Some(defaults) => quote!([#defaults] #own),
@@ -128,11 +128,11 @@ impl Block {
     }
 
     fn function(&mut self, name: &Ident) {
-        let Some(kind) = self.pending.take() else {
+        let Some(kind) = self.unnamed_key_user.take() else {
             return;
         };
         // One name twice is one method under two `cfg`s.
-        let first = self.heirs[kind].get_or_insert_with(|| name.clone());
+        let first = self.key_users[kind].get_or_insert_with(|| name.clone());
         if first != name {
             let message = format!(
                 "`{first}` already caches under the key of `#[cache_config]`, so the two would return each other's values: give `{name}` its own `key`"

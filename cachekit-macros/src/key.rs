@@ -7,6 +7,8 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, Ident, LitStr, Member, Result, Token};
 
+use crate::names::same;
+
 /// A template literal whose placeholders are Rust places.
 #[derive(Clone)]
 pub struct KeyTemplate {
@@ -146,7 +148,7 @@ impl Call {
             let local = Ident::new(&format!("__cachekit_value{index}"), span);
             let mut used = false;
             for (_, place) in &mut self.template.slots {
-                if place.root.unraw() == name.unraw() {
+                if same(&place.root, name) {
                     place.root = local.clone();
                     used = true;
                 }

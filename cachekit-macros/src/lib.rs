@@ -7,30 +7,31 @@ mod config;
 mod expand;
 mod key;
 mod mention;
+mod names;
 mod parse;
 mod validate;
 
 use proc_macro::TokenStream;
 
-use parse::{Function, Options, Role};
+use parse::{Attr, Function, Options};
 
 // Documented on the re-exports, whose docs rustdoc puts before these lines.
 /// The full reference is `docs/attributes.md` in cachekit's repository.
 #[proc_macro_attribute]
 pub fn cached(options: TokenStream, item: TokenStream) -> TokenStream {
-    attribute(Role::Cached, options, item)
+    attribute(Attr::Cached, options, item)
 }
 
 /// The full reference is `docs/attributes.md` in cachekit's repository.
 #[proc_macro_attribute]
 pub fn evicts(options: TokenStream, item: TokenStream) -> TokenStream {
-    attribute(Role::Evicts, options, item)
+    attribute(Attr::Evicts, options, item)
 }
 
 /// The full reference is `docs/attributes.md` in cachekit's repository.
 #[proc_macro_attribute]
 pub fn puts(options: TokenStream, item: TokenStream) -> TokenStream {
-    attribute(Role::Puts, options, item)
+    attribute(Attr::Puts, options, item)
 }
 
 /// The full reference is `docs/attributes.md` in cachekit's repository.
@@ -49,26 +50,17 @@ pub fn key(input: TokenStream) -> TokenStream {
         .into()
 }
 
-fn attribute(role: Role, options: TokenStream, item: TokenStream) -> TokenStream {
+fn attribute(attr: Attr, options: TokenStream, item: TokenStream) -> TokenStream {
     let expand = || {
-        let Some(mut options) = Options::parse(role, options.into())? else {
+        let Some(mut options) = Options::parse(attr, options.into())? else {
             return Ok(item.clone());
         };
-        let function = Function::parse(role, item.clone().into(), options.batch(role))?;
-        validate::attribute(role, &mut options, &function)?;
-        Ok(expand::attribute(role, &options, function).into())
+        let function = Function::parse(attr, item.clone().into(), options.batch(attr))?;
+        validate::on_function(attr, &mut options, &function)?;
+        Ok(expand::function(attr, &options, function).into())
     };
     // The function stays as it was, so that its callers add no errors to this one.
     expand().unwrap_or_else(|error: syn::Error| {
         TokenStream::from_iter([error.into_compile_error().into(), item])
     })
-}
-
-/// The candidate that `name` is most likely a misspelling of.
-fn nearest<S: AsRef<str>>(name: &str, candidates: impl Iterator<Item = S>) -> Option<S> {
-    candidates
-        .map(|candidate| (strsim::osa_distance(name, candidate.as_ref()), candidate))
-        .filter(|(distance, _)| *distance <= name.len().div_ceil(3))
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, candidate)| candidate)
 }

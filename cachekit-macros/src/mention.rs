@@ -2,11 +2,11 @@
 
 use proc_macro2::{Spacing, TokenStream, TokenTree};
 use quote::ToTokens;
-use syn::ext::IdentExt;
 use syn::{Generics, Ident, LitStr, WherePredicate};
 
 use crate::key::KeyTemplate;
-use crate::parse::KeySpec;
+use crate::names::same;
+use crate::parse::{Function, KeySpec};
 
 /// The names and key templates in some code.
 #[derive(Default)]
@@ -14,11 +14,6 @@ pub struct Mentions {
     /// Each name, and whether it stands whole rather than before a field or a method.
     names: Vec<(Ident, bool)>,
     pub templates: Vec<KeyTemplate>,
-}
-
-/// Whether two names are spelled alike, `r#` aside.
-pub fn same(one: &Ident, other: &Ident) -> bool {
-    one.unraw() == other.unraw()
 }
 
 impl Mentions {
@@ -70,6 +65,10 @@ impl Mentions {
 
     pub fn has(&self, name: &Ident) -> bool {
         self.names().any(|used| same(used, name))
+    }
+
+    pub fn has_an_argument_of(&self, function: &Function) -> bool {
+        self.names().any(|name| function.argument(name).is_some())
     }
 
     pub fn has_whole(&self, name: &Ident) -> bool {

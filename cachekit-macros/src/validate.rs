@@ -1,42 +1,38 @@
 //! Step two: the mistakes that show without types.
 
-use std::time::Duration;
-
 use proc_macro2::Span;
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::{Error, Expr, GenericParam, Ident, Result, Type};
 
-use crate::mention::{Mentions, same};
-use crate::parse::{Function, KeySpec, Options, Period, Role, Ttl, variables};
-
-/// The runtime's `ttl` when none is given, less the most jitter that it may take off.
-const SHORTEST_DEFAULT_TTL: Duration = Duration::from_secs(9 * 60);
+use crate::mention::Mentions;
+use crate::names::{nearest, same};
+use crate::parse::{Attr, Function, KeySpec, Options, Period, Ttl, variables};
 
 fn fail(at: impl ToTokens, message: impl std::fmt::Display) -> Result<()> {
     Err(Error::new_spanned(at, message))
 }
 
 /// Checks an attribute, and ties its placeholders to the function's arguments.
-pub fn attribute(role: Role, options: &mut Options, function: &Function) -> Result<()> {
-    alone(options)?;
-    if role == Role::Evicts {
-        drop_foreign_key(options, function);
+pub fn on_function(attr: Attr, options: &mut Options, function: &Function) -> Result<()> {
+    without_function(options)?;
+    if attr == Attr::Evicts {
+        drop_inapplicable_key(options, function);
     }
     resolve_placeholders(options, function)?;
-    version(role, options, function)?;
-    if role != Role::Evicts {
-        stores(role, options, function)?;
+    version(attr, options, function)?;
+    if attr != Attr::Evicts {
+        stores(attr, options, function)?;
     }
-    match role {
-        Role::Cached => reader(options, function),
-        Role::Puts => write_through(options, function),
-        Role::Evicts | Role::Config => evictor(options, function),
+    match attr {
+        Attr::Cached => reader(options, function),
+        Attr::Puts => write_through(options, function),
+        Attr::Evicts | Attr::Config => evictor(options, function),
     }
 }
 
-/// What is wrong whatever the function is.
-pub fn alone(options: &Options) -> Result<()> {
+/// The checks that need only the options.
+pub fn without_function(options: &Options) -> Result<()> {
     if let (Some(_), Some(span)) = (&options.tx, options.autocommit) {
         let message =
             "`autocommit` says that there is no transaction, and `tx` names one: keep one";
@@ -63,7 +59,7 @@ pub fn alone(options: &Options) -> Result<()> {
             "`unless` is a closure over the result, such as `|rows| rows.is_empty()`; `when` takes an expression over the arguments",
         );
     }
-    if let (Some(Period::Literal(after, span)), Some(Ttl::Fixed(Period::Literal(ttl, _)))) =
+    if let (Some(Period::Millis(after, span)), Some(Ttl::Fixed(Period::Millis(ttl, _)))) =
         (&options.refresh_after, &options.ttl)
         && after >= ttl
     {
@@ -73,16 +69,12 @@ pub fn alone(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// A writer that gives tags or `all`, and lacks the arguments of the inherited key, is not about
-/// that one entry.
-fn drop_foreign_key(options: &mut Options, function: &Function) {
+/// Drops the inherited key from a writer that gives its own tags or `all`, and lacks the
+/// arguments of that key.
+fn drop_inapplicable_key(options: &mut Options, function: &Function) {
     let has_own_tags = !options.tags.is_empty() && !options.inherited.contains(&"tags");
     if options.inherited.contains(&"key") && (has_own_tags || options.all.is_some()) {
-        let locals = options
-            .each
-            .iter()
-            .flat_map(|each| variables(&each.pattern));
-        let locals: Vec<_> = locals.collect();
+        let locals = options.item_variables();
         let templates = Mentions::of_keys(&options.keys).templates;
         let mut slots = templates.iter().flat_map(|template| &template.slots);
         if slots.any(|(_, place)| resolve(&place.root, &locals, function).is_none()) {
@@ -107,11 +99,7 @@ fn is_constant(name: &Ident) -> bool {
 }
 
 fn resolve_placeholders(options: &mut Options, function: &Function) -> Result<()> {
-    let each = options
-        .each
-        .iter()
-        .flat_map(|each| variables(&each.pattern));
-    let each: Vec<_> = each.collect();
+    let each = options.item_variables();
     let keys = options.keys.iter_mut().map(|key| ("key", key));
     for (option, key) in keys.chain(options.tags.iter_mut().map(|tag| ("tags", tag))) {
         let (template, locals) = match key {
@@ -142,7 +130,7 @@ fn resolve_placeholders(options: &mut Options, function: &Function) -> Result<()
                 .iter()
                 .chain(arguments)
                 .map(|name| name.unraw().to_string());
-            let fix = match crate::nearest(&name, known) {
+            let fix = match nearest(&name, known) {
                 Some(nearest) => format!("did you mean `{{{nearest}}}`?"),
                 None => "a placeholder is an argument, a field of one, or a constant".to_owned(),
             };
@@ -155,19 +143,15 @@ fn resolve_placeholders(options: &mut Options, function: &Function) -> Result<()
     Ok(())
 }
 
-fn version(role: Role, options: &Options, function: &Function) -> Result<()> {
+fn version(attr: Attr, options: &Options, function: &Function) -> Result<()> {
     let Some(version) = &options.version else {
         return Ok(());
     };
-    let uses_arguments = |code: &Expr| {
-        Mentions::of(code)
-            .names()
-            .any(|n| function.argument(n).is_some())
-    };
+    let uses_arguments = Mentions::of(version).has_an_argument_of(function);
     let is_constant = match version {
         Expr::Closure(closure) => matches!(*closure.body, Expr::Lit(_)),
-        _ if uses_arguments(version) && role == Role::Evicts => false,
-        _ if uses_arguments(version) => {
+        _ if uses_arguments && attr == Attr::Evicts => false,
+        _ if uses_arguments => {
             return fail(
                 version,
                 "the version must be the stored value's own: write `version = |row| row.version`",
@@ -190,24 +174,24 @@ fn version(role: Role, options: &Options, function: &Function) -> Result<()> {
 }
 
 /// What `#[cached]` and `#[puts]` have in common.
-fn stores(role: Role, options: &Options, function: &Function) -> Result<()> {
+fn stores(attr: Attr, options: &Options, function: &Function) -> Result<()> {
     if matches!(function.output, None | Some(Type::ImplTrait(_))) {
         return fail(
             &function.signature.output,
             format!(
-                "{role} must see what it stores: name the type, as in `Result<Product, Error>`"
+                "{attr} must see what it stores: name the type, as in `Result<Product, Error>`"
             ),
         );
     }
     let mut keys = options.keys.iter().chain(&options.tags);
     if let Some(closure) = keys.find(|key| matches!(key, KeySpec::FromResult(..))) {
-        let fix = match role {
-            Role::Cached => "write a template over the arguments",
+        let fix = match attr {
+            Attr::Cached => "write a template over the arguments",
             _ => "write a template over the arguments, or use `#[evicts]` in a transaction",
         };
         return fail(
             closure,
-            format!("{role} needs its keys and tags before the body runs: {fix}"),
+            format!("{attr} needs its keys and tags before the body runs: {fix}"),
         );
     }
     Ok(())
@@ -221,13 +205,6 @@ fn reader(options: &Options, function: &Function) -> Result<()> {
             "a method or a batch needs a key: add `key = \"product:{id}\"`",
         );
     }
-    if let (Some(Period::Literal(after, span)), None) = (&options.refresh_after, &options.ttl)
-        && *after >= SHORTEST_DEFAULT_TTL
-    {
-        let message =
-            "the default `ttl` is 9 to 10 minutes: give a `ttl` longer than `refresh_after`";
-        return Err(Error::new(*span, message));
-    }
     let parameters = signature.generics.params.iter().filter_map(|p| match p {
         GenericParam::Type(parameter) => Some(&parameter.ident),
         GenericParam::Const(parameter) => Some(&parameter.ident),
@@ -239,7 +216,7 @@ fn reader(options: &Options, function: &Function) -> Result<()> {
                 .arguments
                 .iter()
                 .map(|argument| argument.name.to_string());
-            let fix = match crate::nearest(&name.to_string(), known) {
+            let fix = match nearest(&name.to_string(), known) {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
                 None => "remove it".to_owned(),
             };

@@ -1,22 +1,26 @@
-//! The key check: do the writers' templates meet the readers', and do the readers' stay apart?
+//! The key check: does each writer's template match a reader's, and are the readers' distinct?
 
 use std::fmt;
 
-/// One annotated function, as its attribute registers it. In a template, `{#id}` is a placeholder
-/// that is known to be an integer.
-#[doc(hidden)]
-#[derive(Debug)]
+use cachekit_syntax::Template;
+
+/// One annotated function, as its attribute registers it.
 pub struct Declaration {
-    pub role: Role,
+    pub access: Access,
     pub function: &'static str,
     pub location: &'static str,
-    pub keys: &'static [&'static str],
-    pub tags: &'static [&'static str],
+    pub keys: &'static [DeclaredTemplate],
+    pub tags: &'static [DeclaredTemplate],
 }
 
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub struct DeclaredTemplate {
+    pub text: &'static str,
+    /// The placeholders that are known to be integers.
+    pub integers: &'static [&'static str],
+}
+
+#[derive(PartialEq)]
+pub enum Access {
     Reader,
     BatchReader,
     Writer,
@@ -99,12 +103,14 @@ impl KeyCheck {
     pub fn problems(&self) -> Vec<KeyProblem> {
         let (writers, readers): (Vec<_>, Vec<_>) = inventory::iter::<Declaration>()
             .filter(|declared| self.covers(declared.function))
-            .partition(|declared| declared.role == Role::Writer);
+            .partition(|declared| declared.access == Access::Writer);
         let read_keys = patterns(&readers, |reader| reader.keys);
         let read_tags = patterns(&readers, |reader| reader.tags);
 
         let unread = |written: Vec<Pattern>, read: &[Pattern]| -> Vec<TemplateUse> {
-            let unread = written.iter().filter(|w| !read.iter().any(|r| r.meets(w)));
+            let unread = written
+                .iter()
+                .filter(|w| !read.iter().any(|r| r.overlaps(w)));
             unread
                 .filter_map(|pattern| self.reportable(pattern))
                 .collect()
@@ -152,7 +158,7 @@ impl KeyCheck {
     }
 
     fn reportable(&self, pattern: &Pattern) -> Option<TemplateUse> {
-        let template = pattern.text.replace("{#", "{");
+        let template = pattern.text.to_owned();
         (!self.ignored.contains(&template)).then_some(TemplateUse {
             function: pattern.owner.function,
             location: pattern.owner.location,
@@ -200,109 +206,88 @@ struct Pattern {
     segments: Vec<Segment>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Segment {
-    Literal(&'static str),
-    Variable {
-        prefix: &'static str,
-        is_integer: bool,
-        suffix: &'static str,
-    },
+/// The text between two `:`. Without a placeholder, all of it is the prefix.
+#[derive(Default)]
+struct Segment {
+    prefix: String,
+    suffix: String,
+    has_placeholder: bool,
+    is_integer: bool,
 }
 
 fn patterns(
     owners: &[&'static Declaration],
-    templates: impl Fn(&Declaration) -> &'static [&'static str],
+    templates: impl Fn(&Declaration) -> &'static [DeclaredTemplate],
 ) -> Vec<Pattern> {
     let of_owner = |&owner| {
-        templates(owner).iter().map(move |text| Pattern {
+        templates(owner).iter().map(move |template| Pattern {
             owner,
-            text,
-            segments: text.split(':').map(Segment::new).collect(),
+            text: template.text,
+            segments: (template.text.split(':'))
+                .map(|text| Segment::new(text, template.integers))
+                .collect(),
         })
     };
     owners.iter().flat_map(of_owner).collect()
 }
 
 impl Pattern {
-    fn meets(&self, other: &Self) -> bool {
+    /// Whether some key fits both.
+    fn overlaps(&self, other: &Self) -> bool {
         let mut pairs = self.segments.iter().zip(&other.segments);
-        self.segments.len() == other.segments.len() && pairs.all(|(a, b)| a.meets(*b))
+        self.segments.len() == other.segments.len() && pairs.all(|(a, b)| a.overlaps(b))
     }
 
     /// A batch and a single-key reader with one template share their entries on purpose.
     fn collides_with(&self, other: &Self) -> bool {
         let mut pairs = self.segments.iter().zip(&other.segments);
         let is_shared =
-            self.owner.role != other.owner.role && pairs.all(|(a, b)| a.is_written_like(*b));
-        !std::ptr::eq(self.owner, other.owner) && !is_shared && self.meets(other)
+            self.owner.access != other.owner.access && pairs.all(|(a, b)| a.is_written_like(b));
+        !std::ptr::eq(self.owner, other.owner) && !is_shared && self.overlaps(other)
     }
 }
 
 impl Segment {
-    fn new(text: &'static str) -> Self {
-        let variable = || {
-            let (prefix, rest) = text.split_once('{')?;
-            let (name, suffix) = rest.split_once('}')?;
-            let is_integer = name.starts_with('#');
-            Some(Self::Variable {
-                prefix,
-                is_integer,
-                suffix,
-            })
-        };
-        variable().unwrap_or(Self::Literal(text))
-    }
-
-    /// The literal text before and after the placeholder.
-    fn ends(self) -> (&'static str, Option<&'static str>) {
-        match self {
-            Self::Literal(text) => (text, None),
-            Self::Variable { prefix, suffix, .. } => (prefix, Some(suffix)),
+    fn new(text: &str, integers: &[&str]) -> Self {
+        match Template::parse(text) {
+            Ok(Template { slots, tail }) if !slots.is_empty() => Self {
+                prefix: slots[0].before.clone(),
+                suffix: tail,
+                has_placeholder: true,
+                is_integer: integers.contains(&slots[0].name.as_str()),
+            },
+            _ => Self {
+                prefix: text.to_owned(),
+                ..Self::default()
+            },
         }
     }
 
-    fn is_written_like(self, other: Self) -> bool {
-        self.ends() == other.ends()
+    fn is_written_like(&self, other: &Self) -> bool {
+        (&self.prefix, &self.suffix, self.has_placeholder)
+            == (&other.prefix, &other.suffix, other.has_placeholder)
     }
 
-    fn meets(self, other: Self) -> bool {
-        match (self, other) {
-            (Self::Literal(one), Self::Literal(other)) => one == other,
-            (Self::Literal(_), Self::Variable { .. }) => other.meets(self),
-            (Self::Variable { prefix, suffix, .. }, Self::Literal(text)) => text
-                .strip_prefix(prefix)
-                .and_then(|rest| rest.strip_suffix(suffix))
+    fn overlaps(&self, other: &Self) -> bool {
+        match (self.has_placeholder, other.has_placeholder) {
+            (false, false) => self.prefix == other.prefix,
+            (false, true) => other.overlaps(self),
+            (true, false) => (other.prefix.strip_prefix(&self.prefix))
+                .and_then(|rest| rest.strip_suffix(&self.suffix))
                 .is_some_and(|value| !value.is_empty() && self.may_hold(value)),
-            (
-                Self::Variable { prefix, suffix, .. },
-                Self::Variable {
-                    prefix: other_prefix,
-                    suffix: other_suffix,
-                    ..
-                },
-            ) => {
-                // What one has beyond the other's text must come from the other's placeholder.
-                let fits = |segment: Self, beyond: Option<&str>| {
-                    beyond.is_some_and(|text| segment.may_hold(text))
+            (true, true) => {
+                // Where one has more literal text, the other's placeholder must be able to make it.
+                let either_way = |extra: for<'a> fn(&'a Self, &Self) -> Option<&'a str>| {
+                    extra(other, self).is_some_and(|text| self.may_hold(text))
+                        || extra(self, other).is_some_and(|text| other.may_hold(text))
                 };
-                (fits(self, other_prefix.strip_prefix(prefix))
-                    || fits(other, prefix.strip_prefix(other_prefix)))
-                    && (fits(self, other_suffix.strip_suffix(suffix))
-                        || fits(other, suffix.strip_suffix(other_suffix)))
+                either_way(|long, short| long.prefix.strip_prefix(&short.prefix))
+                    && either_way(|long, short| long.suffix.strip_suffix(&short.suffix))
             }
         }
     }
 
-    fn may_hold(self, text: &str) -> bool {
-        !matches!(
-            self,
-            Self::Variable {
-                is_integer: true,
-                ..
-            }
-        ) || text
-            .bytes()
-            .all(|byte| byte.is_ascii_digit() || byte == b'-')
+    fn may_hold(&self, text: &str) -> bool {
+        !self.is_integer || text.bytes().all(|b| b.is_ascii_digit() || b == b'-')
     }
 }

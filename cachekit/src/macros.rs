@@ -36,7 +36,7 @@
 /// | `when = page == 0` | If false, the call goes around the cache. |
 /// | `unless = \|v\| v.is_empty()` | If true, the value is not stored. |
 /// | `refresh_after = "8m"` | Past this age one caller reloads, while the others keep their hits. |
-/// | `stale_if_error = "1h"` | For this long after it expires, an entry stands in for an `Err`. |
+/// | `stale_if_error = "1h"` | For this long after it expires, an entry is served in place of an `Err`. |
 /// | `lease = "3s"` | How long a load may take before a second one starts. |
 /// | `schema = 2` | Change it when the value's meaning changes and its shape does not. |
 /// | `near = false` | Keeps this function out of the near cache. |
@@ -103,7 +103,7 @@ pub use cachekit_macros::cached;
 /// | `for id in ids` | Repeats the keys and tags for each item. |
 /// | `version = \|p\| p.version` | The row's new version, from the result or as an expression over the arguments. |
 /// | `when = !dry_run` | If false, nothing is evicted. |
-/// | `after_commit` | Spells out the timing. There is no other. |
+/// | `after_commit` | Changes nothing: every eviction happens at commit. |
 /// | `double_delete = "500ms"` | Evicts again after the delay, for lagging replicas. |
 /// | `durable` | Also writes the evictions to the outbox. Needs a `Tx`. |
 /// | `cache`, `tx`, `autocommit`, `crate` | As on `#[cached]`. |
@@ -163,7 +163,7 @@ pub use cachekit_macros::puts;
 /// ```
 ///
 /// Each attribute inherits the options that it takes and does not give itself. `option = None`
-/// takes one back. Only one single-key reader and one batch may inherit the `key`.
+/// cancels one. Only one single-key reader and one batch may inherit the `key`.
 ///
 #[doc(inline)]
 pub use cachekit_macros::cache_config;

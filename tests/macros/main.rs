@@ -5,7 +5,7 @@ mod frameworks;
 mod keys;
 mod lints;
 mod readers;
-mod shapes;
+mod signatures;
 mod support;
 mod transactions;
 mod writers;

@@ -25,16 +25,16 @@ const TRANSACTION_NAMES: &[&str] = &[
 ];
 
 /// The variable that says which transaction, if any, the call runs in.
-pub(super) fn scope(user: Span) -> Ident {
-    local("scope", user)
+pub(super) fn caller_tx(user: Span) -> Ident {
+    local("caller_tx", user)
 }
 
 /// What an attribute asks of one argument: a method of its class.
 pub(super) struct Check {
     pub method: &'static str,
-    /// Whether numbers and text pass, which spares the compiler their probe.
+    /// Whether numbers and text pass, so that the compiler need not probe them.
     pub passes_data: bool,
-    /// Arguments after the scope.
+    /// Arguments after the `CallerTx`.
     pub extra: TokenStream,
 }
 
@@ -49,9 +49,9 @@ impl Check {
 }
 
 impl Expansion<'_> {
-    /// Statements that classify the arguments, bind [`scope`], and check each against it.
+    /// Statements that classify the arguments, bind [`caller_tx`], and check each against it.
     pub(super) fn classify(&self, check: impl Fn(&Argument) -> Option<Check>) -> TokenStream {
-        let mut statements = self.stated_scope();
+        let mut statements = self.stated_tx();
         let mut checks = TokenStream::new();
         for (place, argument) in self.function.arguments.iter().enumerate() {
             let Some(check) = check(argument).filter(|c| !(c.passes_data && is_data(argument)))
@@ -60,40 +60,42 @@ impl Expansion<'_> {
             };
             let Argument { name, cfgs, .. } = argument;
             let span = at(name.span());
-            let (private, scope) = (self.private(span), scope(span));
+            let (private, caller_tx) = (self.private(span), caller_tx(span));
             let class = local(&format!("class{place}"), span);
             let probe = match self.is_named_like_a_transaction(argument) {
-                true => Ident::new("suspect", span),
+                true => Ident::new("argument_named_like_tx", span),
                 false => Ident::new("argument", span),
             };
             statements.extend(quote_spanned! {span=>
                 #cfgs let #class = #private::#probe(&#name).classify(&#name);
-                #cfgs let #scope = #class.join(#scope);
+                #cfgs let #caller_tx = #class.join(#caller_tx);
             });
             let (method, extra) = (Ident::new(check.method, span), check.extra);
-            checks.extend(quote_spanned!(span=> #cfgs #class.#method(#scope #extra);));
+            checks.extend(quote_spanned!(span=> #cfgs #class.#method(#caller_tx #extra);));
         }
         quote!(#statements #checks)
     }
 
-    /// The scope as the options alone give it.
-    fn stated_scope(&self) -> TokenStream {
+    /// The `CallerTx` as the options alone give it.
+    fn stated_tx(&self) -> TokenStream {
         let span = at(self
             .options
             .tx
             .as_ref()
             .map_or_else(Span::call_site, Spanned::span));
-        let (private, scope) = (self.private(span), scope(span));
+        let (private, caller_tx) = (self.private(span), caller_tx(span));
         match &self.options.tx {
             Some(named) => {
                 let tx = local("tx", span);
                 quote_spanned! {span=>
                     let #tx = &(#named);
-                    let #scope = #private::argument(#tx).classify(#tx).named_by_tx(#tx);
+                    let #caller_tx = #private::argument(#tx).classify(#tx).named_by_tx(#tx);
                 }
             }
-            None if self.options.autocommit.is_some() => quote!(let #scope = #private::AUTOCOMMIT;),
-            None => quote!(let #scope = #private::UNSTATED;),
+            None if self.options.autocommit.is_some() => {
+                quote!(let #caller_tx = #private::AUTOCOMMIT;)
+            }
+            None => quote!(let #caller_tx = #private::UNSTATED;),
         }
     }
 

@@ -6,27 +6,26 @@ use syn::ext::IdentExt;
 
 use super::Expansion;
 use crate::mention::Mentions;
-use crate::parse::{KeySpec, Role};
+use crate::parse::{Attr, KeySpec};
 
 impl Expansion<'_> {
     pub(super) fn declaration(&self) -> TokenStream {
-        let keys = self.patterns(&self.options.keys);
-        let tags = self.patterns(&self.options.tags);
+        let keys = self.declared_templates(&self.options.keys);
+        let tags = self.declared_templates(&self.options.tags);
         if keys.is_empty() && tags.is_empty() {
             return TokenStream::new();
         }
-        let private = self.private(Span::call_site());
-        let role = match self.role {
-            Role::Cached if self.options.each.is_some() => quote!(BatchReader),
-            Role::Cached => quote!(Reader),
+        let (private, path) = (self.private(Span::call_site()), self.path());
+        let access = match self.attr {
+            Attr::Cached if self.options.each.is_some() => quote!(BatchReader),
+            Attr::Cached => quote!(Reader),
             _ => quote!(Writer),
         };
-        let name = format!("::{}", self.function.signature.ident.unraw());
         quote! {
             #private::submit! {
                 #private::Declaration {
-                    role: #private::Role::#role,
-                    function: ::core::concat!(::core::module_path!(), #name),
+                    access: #private::Access::#access,
+                    function: #path,
                     location: ::core::concat!(::core::file!(), ":", ::core::line!()),
                     keys: &[#(#keys),*],
                     tags: &[#(#tags),*],
@@ -35,22 +34,22 @@ impl Expansion<'_> {
         }
     }
 
-    /// Each template's text, with `{#id}` for a placeholder that is known to be an integer.
-    fn patterns(&self, keys: &[KeySpec]) -> Vec<String> {
-        let mut patterns = Vec::new();
+    fn declared_templates(&self, keys: &[KeySpec]) -> Vec<TokenStream> {
+        let private = self.private(Span::call_site());
+        let mut declared = Vec::new();
         for key in keys {
+            // In other keys, a placeholder may name another variable than the argument.
+            let is_plain = matches!(key, KeySpec::Template(_)) && !self.varies(key);
+            let arguments = self.function.arguments.iter();
+            let integers = arguments.filter(|argument| is_plain && argument.is_integer());
+            let integers: Vec<_> = integers.map(|a| a.name.unraw().to_string()).collect();
             for template in Mentions::of_keys([key]).templates {
-                let mut text = template.literal.value();
-                // Elsewhere the name may be another variable's.
-                if matches!(key, KeySpec::Template(_)) && !self.varies(key) {
-                    for argument in self.function.arguments.iter().filter(|a| a.is_integer()) {
-                        let name = argument.name.unraw();
-                        text = text.replace(&format!("{{{name}}}"), &format!("{{#{name}}}"));
-                    }
-                }
-                patterns.push(text);
+                let text = template.literal.value();
+                declared.push(
+                    quote!(#private::DeclaredTemplate { text: #text, integers: &[#(#integers),*] }),
+                );
             }
         }
-        patterns
+        declared
     }
 }

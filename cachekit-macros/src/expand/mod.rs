@@ -8,35 +8,25 @@ mod writer;
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Expr, FnArg, Ident, Pat};
+use syn::{Expr, Ident};
 
 use crate::mention::Mentions;
-use crate::parse::{Function, KeySpec, Options, Period, Role, Ttl, variables};
+use crate::parse::{Attr, Function, KeySpec, Options, Period, Ttl};
 
-pub fn attribute(role: Role, options: &Options, mut function: Function) -> TokenStream {
+pub fn function(attr: Attr, options: &Options, function: Function) -> TokenStream {
     let expansion = Expansion {
-        role,
+        attr,
         options,
         function: &function,
     };
     let declaration = expansion.declaration();
-    let statements = match role {
-        Role::Cached => expansion.reader(),
-        Role::Puts => expansion.write_through(),
-        Role::Evicts | Role::Config => expansion.evictor(),
+    let statements = match attr {
+        Attr::Cached => expansion.reader(),
+        Attr::Puts => expansion.write_through(),
+        Attr::Evicts | Attr::Config => expansion.evictor(),
     };
-    if let Some(ids) = options.batch(role) {
-        // The body gets a variable of its own, and `mut` goes with it.
-        for input in &mut function.signature.inputs {
-            if let FnArg::Typed(input) = input
-                && let Pat::Ident(variable) = &mut *input.pat
-                && variable.ident == *ids
-            {
-                variable.mutability = None;
-            }
-        }
-    }
     let Function {
         head,
         signature,
@@ -50,12 +40,12 @@ pub fn attribute(role: Role, options: &Options, mut function: Function) -> Token
 
 /// One attribute on one function.
 struct Expansion<'a> {
-    role: Role,
+    attr: Attr,
     options: &'a Options,
     function: &'a Function,
 }
 
-/// A span for our own tokens that puts their errors on the user's. Lints know it for a macro's.
+/// A span for our own tokens that puts their errors on the user's. Lints ignore such tokens.
 fn at(user: Span) -> Span {
     Span::mixed_site().located_at(user)
 }
@@ -66,8 +56,8 @@ fn local(name: &str, user: Span) -> Ident {
     Ident::new(&format!("__cachekit_{name}"), at(user))
 }
 
-/// Lets a closure use the arguments, although the runtime keeps it past their borrows.
-fn moving(function: &Expr) -> TokenStream {
+/// Adds `move` to a closure, because the runtime keeps it while the body owns the arguments.
+fn with_move(function: &Expr) -> TokenStream {
     match function {
         Expr::Closure(closure) if closure.capture.is_none() => {
             quote_spanned!(closure.inputs_begin.span=> move #closure)
@@ -108,7 +98,7 @@ impl Expansion<'_> {
         match key {
             KeySpec::Template(template) => template.expand(&private),
             KeySpec::Expr(expr) => expr.to_token_stream(),
-            KeySpec::FromResult(closure, None) => moving(&Expr::Closure(closure.clone())),
+            KeySpec::FromResult(closure, None) => with_move(&Expr::Closure(closure.clone())),
             KeySpec::FromResult(closure, Some(template)) => {
                 let (inputs, key) = (&closure.inputs, template.expand(&private));
                 quote_spanned!(at(closure.span())=> move |#inputs| #key)
@@ -118,18 +108,21 @@ impl Expansion<'_> {
 
     /// Whether a key differs from one item of `for id in ids` to the next.
     fn varies(&self, key: &KeySpec) -> bool {
-        self.options.each.as_ref().is_some_and(|each| {
-            let mentions = Mentions::of_keys([key]);
-            variables(&each.pattern).iter().any(|id| mentions.has(id))
-        })
+        let mentions = Mentions::of_keys([key]);
+        let ids = self.options.item_variables();
+        ids.iter().any(|id| mentions.has(id))
+    }
+
+    /// A constant expression for the function's module and name.
+    fn path(&self) -> TokenStream {
+        let name = format!("::{}", self.function.signature.ident.unraw());
+        quote!(::core::concat!(::core::module_path!(), #name))
     }
 
     fn period(&self, period: &Period) -> TokenStream {
         match period {
-            Period::Literal(duration, span) => {
+            Period::Millis(millis, span) => {
                 let private = self.private(*span);
-                // The parser counts in milliseconds, in a `u64`.
-                let millis = proc_macro2::Literal::u128_unsuffixed(duration.as_millis());
                 quote_spanned!(at(*span)=> #private::Duration::from_millis(#millis))
             }
             Period::Expr(expr) => expr.to_token_stream(),
@@ -142,7 +135,7 @@ impl Expansion<'_> {
         let mut calls = self.comparison();
         calls.extend(options.ttl.as_ref().map(|ttl| match ttl {
             Ttl::Fixed(ttl) => call("ttl", &self.period(ttl)),
-            Ttl::ByValue(ttl) => call("ttl_by", &moving(ttl)),
+            Ttl::ByValue(ttl) => call("ttl_by", &with_move(ttl)),
         }));
         for (name, period) in [
             ("none_ttl", &options.none_ttl),
@@ -152,7 +145,7 @@ impl Expansion<'_> {
             calls.extend(period.as_ref().map(|p| call(name, &self.period(p))));
         }
         for (name, function) in [("version", &options.version), ("unless", &options.unless)] {
-            calls.extend(function.as_ref().map(|f| call(name, &moving(f))));
+            calls.extend(function.as_ref().map(|f| call(name, &with_move(f))));
         }
         calls.extend(options.audit.as_ref().map(|audit| call("audit", audit)));
         calls
@@ -164,10 +157,10 @@ impl Expansion<'_> {
         let statements = block.stream();
         let mut body = Group::new(Delimiter::Brace, quote!(#hint #statements));
         body.set_span(block.span());
-        let shape = self.shape();
-        match self.outline() {
+        let returns = self.returns();
+        match self.opaque_as_unit() {
             None => quote!(async move #body),
-            Some(_) => quote!(#shape.decided_by(async move #body)),
+            Some(_) => quote!(#returns.decided_by(async move #body)),
         }
     }
 }

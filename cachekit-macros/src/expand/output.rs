@@ -35,9 +35,9 @@ impl Expansion<'_> {
         at(output.map_or_else(Span::call_site, Spanned::span))
     }
 
-    /// The variable that holds the `Shape` of the return type.
-    pub(super) fn shape(&self) -> Ident {
-        local("shape", self.output_span())
+    /// The variable that holds the `Returns` for the return type.
+    pub(super) fn returns(&self) -> Ident {
+        local("returns", self.output_span())
     }
 
     /// The return type as a body can write it.
@@ -52,37 +52,39 @@ impl Expansion<'_> {
     }
 
     /// The return type with `()` for what it hides, if it hides anything.
-    pub(super) fn outline(&self) -> Option<TokenStream> {
+    pub(super) fn opaque_as_unit(&self) -> Option<TokenStream> {
         match &self.function.output {
-            Some(output) => without_opaques(output, quote!(())).map(|outline| quote!(#outline)),
+            Some(output) => {
+                without_opaques(output, quote!(())).map(|opaque_as_unit| quote!(#opaque_as_unit))
+            }
             None => Some(quote!(())),
         }
     }
 
-    /// An expression for the `Shape`.
+    /// An expression for the `Returns`.
     pub(super) fn probe_output(&self) -> TokenStream {
         let (span, output) = (self.output_span(), self.output());
         let private = self.private(span);
-        match self.outline() {
-            None => quote_spanned!(span=> #private::returns::<#output>().shape()),
-            Some(outline) => {
-                quote_spanned!(span=> #private::returns::<#outline>().alike().returning(#private::None::<#output>))
+        match self.opaque_as_unit() {
+            None => quote_spanned!(span=> #private::returns::<#output>().found()),
+            Some(opaque_as_unit) => {
+                quote_spanned!(span=> #private::returns::<#opaque_as_unit>().inferred().returning(#private::None::<#output>))
             }
         }
     }
 
-    /// A statement that binds [`shape`](Self::shape) to `probe`, if its value can be cached.
+    /// A statement that binds [`returns`](Self::returns) to `probe`, if its value can be cached.
     pub(super) fn bind_cacheable(&self, probe: &TokenStream) -> TokenStream {
-        let (span, shape) = (self.output_span(), self.shape());
+        let (span, returns) = (self.output_span(), self.returns());
         let private = self.private(span);
-        quote_spanned!(span=> let #shape = #private::cacheable(#probe.verdict());)
+        quote_spanned!(span=> let #returns = #private::cacheable(#probe.if_value());)
     }
 
     /// Hands the runtime the value's `==`, if it has one.
     pub(super) fn comparison(&self) -> TokenStream {
-        let shape = self.shape();
-        match self.outline() {
-            None => quote!(.compare(#shape.equality())),
+        let returns = self.returns();
+        match self.opaque_as_unit() {
+            None => quote!(.compare(#returns.equality())),
             Some(_) => TokenStream::new(),
         }
     }

@@ -2,26 +2,27 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::ext::IdentExt;
+use syn::Ident;
 use syn::spanned::Spanned;
-use syn::{FnArg, Ident, Pat};
 
-use super::arguments::{Check, scope};
+use super::arguments::{Check, caller_tx};
 use super::{Expansion, at, call, local};
-use crate::mention::{Mentions, same};
-use crate::parse::{Each, variables};
+use crate::mention::Mentions;
+use crate::names::same;
+use crate::parse::{Each, Period};
 
 impl Expansion<'_> {
     pub(super) fn reader(&self) -> TokenStream {
         let here = Span::call_site();
-        let (entry, bypass, scope) = (local("entry", here), local("bypass", here), scope(here));
+        let (entry, bypass, caller_tx) =
+            (local("entry", here), local("bypass", here), caller_tx(here));
         let classify = self.classify_for_reader();
         let unwanted = self.options.when.as_ref().map(|when| {
             let private = self.private(here);
             quote_spanned!(at(when.span())=> || #private::fails(#when))
         });
         let each = self.options.each.as_ref();
-        let (outside, prepare, load) = match each.zip(self.options.batch(self.role)) {
+        let (outside, prepare, load) = match each.zip(self.options.batch(self.attr)) {
             Some((each, ids)) => self.batch(each, ids),
             None => (
                 self.bind_cacheable(&self.probe_output()),
@@ -33,29 +34,43 @@ impl Expansion<'_> {
         let load = match &self.options.stale_if_error {
             None => quote_spanned!(span=> .or_load(#load)),
             Some(period) => {
-                let (shape, span) = (self.shape(), at(period.span()));
-                let shape = Ident::new(&shape.to_string(), span);
+                let (returns, span) = (self.returns(), at(period.span()));
+                let returns = Ident::new(&returns.to_string(), span);
                 let period = self.period(period);
-                quote_spanned!(span=> .or_load_fail_safe(#shape.on_error(#period), #load))
+                quote_spanned!(span=> .or_load_fail_safe(#returns.on_error(#period), #load))
             }
         };
 
+        let check_refresh = self.check_refresh_after();
+
         // The block ends every borrow of the arguments before the body takes them.
         quote! {
+            #check_refresh
             #outside
             let #entry = {
                 #classify
-                let #bypass = #scope.in_transaction() #unwanted;
+                let #bypass = #caller_tx.in_transaction() #unwanted;
                 #prepare
             };
             #entry #load.await
         }
     }
 
+    /// Has the runtime, which knows the default `ttl`, check `refresh_after` at compile time.
+    fn check_refresh_after(&self) -> Option<TokenStream> {
+        let (Some(after @ Period::Millis(_, span)), None) =
+            (&self.options.refresh_after, &self.options.ttl)
+        else {
+            return None;
+        };
+        let (private, after) = (self.private(*span), self.period(after));
+        Some(quote_spanned!(at(*span)=> const _: () = #private::check_refresh_after(#after);))
+    }
+
     /// Returns a near hit at once, and only then spends anything on tags and settings.
     fn single(&self) -> TokenStream {
         let (options, span) = (self.options, self.output_span());
-        let (private, shape) = (self.private(span), self.shape());
+        let (private, returns) = (self.private(span), self.returns());
         let [key, hit, entry, bypass] =
             ["key", "hit", "entry", "bypass"].map(|name| local(name, span));
         let built = match options.keys.first() {
@@ -73,9 +88,11 @@ impl Expansion<'_> {
         let begin = match options.cache {
             Some(_) => {
                 let cache = self.cache();
-                quote_spanned!(span=> #shape.begin(#cache, #built, #schema, #near, #bypass))
+                quote_spanned!(span=> #returns.begin(#cache, #built, #schema, #near, #bypass))
             }
-            None => quote_spanned!(span=> #shape.begin_installed(#built, #schema, #near, #bypass)),
+            None => {
+                quote_spanned!(span=> #returns.begin_installed(#built, #schema, #near, #bypass))
+            }
         };
         let settings = self.entry_settings();
         let tags = options.tags.iter().map(|tag| call("tag", &self.key(tag)));
@@ -90,19 +107,19 @@ impl Expansion<'_> {
     /// Statements for before the entries, an expression for them, and the closure that loads.
     fn batch(&self, each: &Each, ids: &Ident) -> (TokenStream, TokenStream, TokenStream) {
         let (options, span) = (self.options, self.output_span());
-        let (private, shape, map) = (self.private(span), self.shape(), self.probe_output());
+        let (private, returns, map) = (self.private(span), self.returns(), self.probe_output());
         let [list, missing, bypass] =
             ["list", "missing", "bypass"].map(|name| local(name, ids.span()));
         let mut outside = {
             let private = self.private(ids.span());
             quote_spanned!(list.span()=> let #list = &#ids; let #list = #private::list(#list);)
         };
-        outside.extend(quote_spanned!(span=> let #shape = #map;));
+        outside.extend(quote_spanned!(span=> let #returns = #map;));
         outside.extend(
-            self.bind_cacheable(&quote_spanned!(span=> #private::rows(#list.id(), #shape))),
+            self.bind_cacheable(&quote_spanned!(span=> #private::rows(#list.id(), #returns))),
         );
 
-        let (cache, id, parts) = (self.cache(), &each.pattern, variables(&each.pattern));
+        let (cache, id, parts) = (self.cache(), &each.pattern, options.item_variables());
         let keys = options.keys.iter().map(|key| self.key(key));
         let tags = options
             .tags
@@ -116,27 +133,18 @@ impl Expansion<'_> {
         let near = options.near.as_ref().map(|near| call("near", near));
         let settings = self.entry_settings();
         let prepare = quote_spanned! {span=>
-            #shape.entries(#cache, #list.ids(#ids), |#id| #(#keys)*)
+            #returns.entries(#cache, #list.ids(#ids), |#id| #(#keys)*)
                 .bypass(#bypass) #schema #near #settings #(#tags)*
         };
 
         let (hint, statements) = (self.return_hint(), self.function.body.block.stream());
-        let variable =
-            self.function
-                .signature
-                .inputs
-                .iter()
-                .find_map(|input| match input {
-                    FnArg::Typed(input) => matches!(&*input.pat, Pat::Ident(p) if p.ident == *ids)
-                        .then_some(&input.pat),
-                    FnArg::Receiver(_) => None,
-                });
+        let variable = self.function.ids_pattern.as_ref();
         let variable = variable.map_or(quote!(#ids), |variable| quote!(#variable));
         let load = quote! {
             move |mut #missing| async move {
                 #hint
                 #[allow(clippy::shadow_unrelated, reason = "the missing ids replace all of them")]
-                let #variable = #list.lend(&mut #missing);
+                let #variable = #list.as_argument(&mut #missing);
                 #statements
             }
         };
@@ -150,7 +158,7 @@ impl Expansion<'_> {
             let mut slots = keyed.templates.iter().flat_map(|template| &template.slots);
             slots.any(|(_, place)| place.fields.is_empty() && same(&place.root, name))
         };
-        let ids = options.batch(self.role);
+        let ids = options.batch(self.attr);
         let key = local("key", Span::call_site());
         let classify = self.classify(|argument| {
             let name = &self.function.argument(&argument.name)?.name;
@@ -177,8 +185,8 @@ impl Expansion<'_> {
         });
         let default_key = options.keys.is_empty().then(|| {
             let private = self.private(Span::call_site());
-            let name = format!("::{}", self.function.signature.ident.unraw());
-            quote!(let mut #key = #private::default_key(const { #private::Path::new(::core::concat!(::core::module_path!(), #name)) }, || ());)
+            let path = self.path();
+            quote!(let mut #key = #private::default_key(const { #private::Path::new(#path) }, || ());)
         });
         quote!(#default_key #classify)
     }

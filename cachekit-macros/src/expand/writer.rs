@@ -3,11 +3,10 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::Expr;
-use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
-use super::arguments::{Check, scope};
-use super::{Expansion, at, call, local, moving};
+use super::arguments::{Check, caller_tx};
+use super::{Expansion, at, call, local, with_move};
 use crate::mention::Mentions;
 use crate::parse::KeySpec;
 
@@ -23,13 +22,14 @@ impl Expansion<'_> {
         for (method, key) in labelled(&options.keys, &options.tags) {
             if let KeySpec::FromResult(closure, _) = key {
                 from_result.extend(call(&format!("{method}_from"), &self.key(key)));
-                let scope = scope(closure.span());
-                requirements.extend(quote_spanned!(scope.span()=> #scope.evicts_by_result();));
+                let caller_tx = caller_tx(closure.span());
+                requirements
+                    .extend(quote_spanned!(caller_tx.span()=> #caller_tx.evicts_by_result();));
             }
         }
         if let Some(span) = options.durable {
-            let scope = scope(span);
-            requirements.extend(quote_spanned!(at(span)=> #scope.is_durable();));
+            let caller_tx = caller_tx(span);
+            requirements.extend(quote_spanned!(at(span)=> #caller_tx.is_durable();));
             evict.extend(quote!(let #eviction = #eviction.durable();));
         }
         match &options.version {
@@ -37,32 +37,33 @@ impl Expansion<'_> {
                 let version = call("version", version);
                 evict.extend(quote!(let #eviction = #eviction #version;));
             }
-            Some(version) => from_result.extend(call("version", &moving(version))),
+            Some(version) => from_result.extend(call("version", &with_move(version))),
             None => {}
         }
 
-        let (shape, probe) = (self.shape(), self.probe_output());
+        let (returns, probe) = (self.returns(), self.probe_output());
         let (cache, body) = (self.cache(), self.body());
-        let scope = scope(
+        let caller_tx = caller_tx(
             options
                 .tx
                 .as_ref()
                 .map_or(self.function.signature.ident.span(), Spanned::span),
         );
-        let work = quote_spanned!(scope.span()=> #scope.work());
-        let mut prepare = quote!(#evict #shape.write(#cache, #eviction).within(#work) #from_result);
+        let work = quote_spanned!(caller_tx.span()=> #caller_tx.work());
+        let mut prepare =
+            quote!(#evict #returns.write(#cache, #eviction).within(#work) #from_result);
         if let Some(when) = &options.when {
             let private = self.private(here);
             prepare = quote! {
                 if #private::fails(#when) {
-                    #shape.write(#cache, #private::Eviction::new())
+                    #returns.write(#cache, #private::Eviction::new())
                 } else {
                     #prepare
                 }
             };
         }
         quote! {
-            let #shape = #probe;
+            let #returns = #probe;
             let #write = { #classify #requirements #prepare };
             #write.run(#body).await
         }
@@ -75,8 +76,8 @@ impl Expansion<'_> {
         let classify = self.classify(|_| Some(Check::new("in_puts")));
         let (stored, others) = options.keys.split_at(1);
         let (key, evict) = (self.key(&stored[0]), self.eviction(others));
-        let (shape, cache) = (self.shape(), self.cache());
-        let bind_shape = self.bind_cacheable(&self.probe_output());
+        let (returns, cache) = (self.returns(), self.cache());
+        let bind_returns = self.bind_cacheable(&self.probe_output());
         let schema = options.schema.as_ref().map(|schema| call("schema", schema));
         let unwanted = options.when.as_ref().map(|when| {
             let private = self.private(when.span());
@@ -84,11 +85,11 @@ impl Expansion<'_> {
         });
         let (settings, body) = (self.entry_settings(), self.body());
         quote_spanned! {span=>
-            #bind_shape
+            #bind_returns
             let (#entry, #eviction) = {
                 #classify
                 #evict
-                (#shape.entry(#cache, #key) #schema #unwanted #settings, #eviction)
+                (#returns.entry(#cache, #key) #schema #unwanted #settings, #eviction)
             };
             #entry.write_through(#eviction, #body).await
         }
@@ -111,10 +112,8 @@ impl Expansion<'_> {
             (options.double_delete.as_ref())
                 .map(|delay| call("double_delete", &self.period(delay))),
         );
-        let name = format!("::{}", self.function.signature.ident.unraw());
-        let first = quote! {
-            #private::Eviction::new().origin(::core::concat!(::core::module_path!(), #name)) #once
-        };
+        let path = self.path();
+        let first = quote!(#private::Eviction::new().origin(#path) #once);
         let Some(each) = &options.each else {
             return quote!(let #eviction = #first;);
         };
@@ -135,9 +134,7 @@ impl Expansion<'_> {
     /// Whether a version is an expression over the arguments, not a function of the result.
     fn is_over_arguments(&self, version: &Expr) -> bool {
         !matches!(version, Expr::Closure(_))
-            && Mentions::of(version)
-                .names()
-                .any(|name| self.function.argument(name).is_some())
+            && Mentions::of(version).has_an_argument_of(self.function)
     }
 }
 

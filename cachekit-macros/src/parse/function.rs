@@ -9,8 +9,9 @@ use syn::{
     ReturnType, Signature, Token, Type, TypeParamBound, Visibility,
 };
 
-use super::Role;
+use super::Attr;
 use super::body::Body;
+use crate::names::same;
 
 pub struct Function {
     /// Attributes, inner ones included, and visibility.
@@ -21,6 +22,8 @@ pub struct Function {
     pub output: Option<Type>,
     /// Statements that bind arguments, and so must come before the key.
     pub bindings: TokenStream,
+    /// How the signature wrote a batch's ids. The body gets them in a new variable.
+    pub ids_pattern: Option<PatIdent>,
     pub body: Body,
 }
 
@@ -35,20 +38,21 @@ pub struct Argument {
 }
 
 impl Function {
-    /// `batch` is the argument that the body gets a variable of its own for.
-    pub fn parse(role: Role, item: TokenStream, batch: Option<&Ident>) -> Result<Self> {
-        let (head, signature, block) =
-            (|input: ParseStream<'_>| parts(role, input)).parse2(item)?;
+    /// `batch` is the argument that holds a batch reader's ids.
+    pub fn parse(attr: Attr, item: TokenStream, batch: Option<&Ident>) -> Result<Self> {
+        let (head, mut signature, block) =
+            (|input: ParseStream<'_>| parts(attr, input)).parse2(item)?;
         let is_async = signature.asyncness.is_some();
         let mut body = Body::open(block, is_async).ok_or_else(|| {
-            let message = format!("{role} needs an async function: write `async fn`");
+            let message = format!("{attr} needs an async function: write `async fn`");
             Error::new(signature.fn_token.span, message)
         })?;
         let is_async_trait =
             (signature.generics.lifetimes()).any(|p| p.lifetime.ident == "async_trait");
         let mut bindings = TokenStream::new();
         let mut arguments = Vec::new();
-        for input in &signature.inputs {
+        let mut ids_pattern = None;
+        for input in &mut signature.inputs {
             match input {
                 FnArg::Receiver(receiver) => arguments.push(Argument {
                     name: Ident::new("self", receiver.self_token.span),
@@ -58,10 +62,14 @@ impl Function {
                 }),
                 FnArg::Typed(typed) => {
                     let mut pattern = (*typed.pat).clone();
-                    if let Pat::Ident(PatIdent { ident, .. }) = &*typed.pat
+                    if let Pat::Ident(ids) = &mut *typed.pat
+                        && batch == Some(&ids.ident)
+                    {
+                        ids_pattern = Some(ids.clone());
+                        ids.mutability = None;
+                    } else if let Pat::Ident(PatIdent { ident, .. }) = &*typed.pat
                         && is_async_trait
                         && !matches!(*typed.ty, Type::Reference(_))
-                        && batch != Some(ident)
                         && let Some((original, binding)) = body.take_binding(ident)
                     {
                         bindings.extend(binding);
@@ -87,13 +95,14 @@ impl Function {
             arguments,
             output,
             bindings,
+            ids_pattern,
             body,
         })
     }
 
     pub fn argument(&self, name: &Ident) -> Option<&Argument> {
         let mut arguments = self.arguments.iter();
-        arguments.find(|argument| crate::mention::same(&argument.name, name))
+        arguments.find(|argument| same(&argument.name, name))
     }
 }
 
@@ -123,17 +132,17 @@ impl Argument {
     }
 }
 
-fn parts(role: Role, input: ParseStream<'_>) -> Result<(TokenStream, Signature, Group)> {
+fn parts(attr: Attr, input: ParseStream<'_>) -> Result<(TokenStream, Signature, Group)> {
     let not_a_function = || {
         let message =
-            format!("{role} goes on an `async fn`; an `impl` block takes `#[cache_config]`");
+            format!("{attr} goes on an `async fn`; an `impl` block takes `#[cache_config]`");
         Error::new(Span::call_site(), message)
     };
     let mut attributes = Attribute::parse_outer(input)?;
     let visibility: Visibility = input.parse()?;
     let signature: Signature = input.parse().map_err(|_| not_a_function())?;
     if input.peek(Token![;]) {
-        let message = format!("{role} needs a body: put it on the method in each `impl`");
+        let message = format!("{attr} needs a body: put it on the method in each `impl`");
         return Err(Error::new(signature.ident.span(), message));
     }
     let block = braces(input.parse()?).ok_or_else(not_a_function)?;

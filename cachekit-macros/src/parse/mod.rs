@@ -1,6 +1,7 @@
 //! Step one: an attribute's options and its function, as data.
 
 mod body;
+mod duration;
 mod function;
 mod options;
 mod setting;
@@ -13,14 +14,14 @@ pub use setting::{Each, Settings};
 
 /// Which attribute is being expanded.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum Attr {
     Cached,
     Evicts,
     Puts,
     Config,
 }
 
-impl Role {
+impl Attr {
     pub const ON_FUNCTIONS: [Self; 3] = [Self::Cached, Self::Evicts, Self::Puts];
 
     pub fn name(self) -> &'static str {
@@ -33,7 +34,7 @@ impl Role {
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for Attr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`#[{}]`", self.name())
     }

@@ -1,14 +1,13 @@
 //! The options' values, typed.
 
-use std::time::Duration;
-
 use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprClosure, Ident, Lit, Path, Result};
 
+use super::duration::parse_millis;
 use super::setting::{Setting, Value};
-use super::{Each, Role, Settings};
+use super::{Attr, Each, Settings, variables};
 use crate::key::KeyTemplate;
 
 #[derive(Default)]
@@ -48,7 +47,7 @@ pub enum KeySpec {
 }
 
 pub enum Period {
-    Literal(Duration, Span),
+    Millis(u64, Span),
     Expr(Box<Expr>),
 }
 
@@ -60,7 +59,7 @@ pub enum Ttl {
 impl Options {
     /// Parses `own options` or, as `#[cache_config]` leaves them, `[defaults] own options`.
     /// `None` stands for a leading `!`, by which it says that it has already reported an error.
-    pub fn parse(role: Role, tokens: TokenStream) -> Result<Option<Self>> {
+    pub fn parse(attr: Attr, tokens: TokenStream) -> Result<Option<Self>> {
         let mut rest = tokens.clone().into_iter();
         let (defaults, own) = match rest.next() {
             Some(TokenTree::Punct(mark))
@@ -73,9 +72,9 @@ impl Options {
             }
             _ => (TokenStream::new(), tokens),
         };
-        let mut settings = Settings::parse(role, own)?;
+        let mut settings = Settings::parse(attr, own)?;
         let own_count = settings.0.len();
-        settings.inherit(role, Settings::parse(Role::Config, defaults)?);
+        settings.inherit(attr, Settings::parse(Attr::Config, defaults)?);
         let inherited = settings.0[own_count..].iter().map(|s| s.name).collect();
         Ok(Some(Self {
             inherited,
@@ -97,7 +96,7 @@ impl Options {
                 ("autocommit", Value::Flag) => options.autocommit = Some(span),
                 ("durable", Value::Flag) => options.durable = Some(span),
                 ("all", Value::Flag) => options.all = Some(span),
-                // `after_commit` spells out the only timing that there is.
+                // `after_commit` changes nothing: every eviction happens at commit.
                 (_, Value::Flag) => {}
             }
         }
@@ -105,15 +104,21 @@ impl Options {
     }
 
     /// The argument that holds a batch reader's ids.
-    pub fn batch(&self, role: Role) -> Option<&Ident> {
+    pub fn batch(&self, attr: Attr) -> Option<&Ident> {
         self.each
             .as_ref()?
             .argument()
-            .filter(|_| role == Role::Cached)
+            .filter(|_| attr == Attr::Cached)
+    }
+
+    /// The variables that `for … in` binds for each item.
+    pub fn item_variables(&self) -> Vec<Ident> {
+        let patterns = self.each.iter().map(|each| &each.pattern);
+        patterns.flat_map(variables).collect()
     }
 
     fn set(&mut self, name: &str, expr: Expr) -> Result<()> {
-        // `None` takes back a default of `#[cache_config]`.
+        // `None` cancels a default of `#[cache_config]`.
         if matches!(&expr, Expr::Path(path) if path.path.is_ident("None")) {
             return Ok(());
         }
@@ -224,18 +229,18 @@ impl Period {
             }
         };
         let span = expr.span();
-        let period = cachekit_syntax::parse_duration(&text).map_err(|e| Error::new(span, e))?;
+        let millis = parse_millis(&text).map_err(|e| Error::new(span, e))?;
         // A `none_ttl` of zero is how to say that `None` is not cached.
-        if period.is_zero() && name != "none_ttl" {
+        if millis == 0 && name != "none_ttl" {
             let message = format!("`{name}` cannot be zero: give a duration, or remove it");
             return Err(Error::new(span, message));
         }
-        Ok(Self::Literal(period, span))
+        Ok(Self::Millis(millis, span))
     }
 
     pub fn span(&self) -> Span {
         match self {
-            Self::Literal(_, span) => *span,
+            Self::Millis(_, span) => *span,
             Self::Expr(expr) => expr.span(),
         }
     }

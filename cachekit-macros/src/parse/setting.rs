@@ -6,11 +6,12 @@ use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, Pat, Path, Result, Token, parenthesized};
 
-use super::Role::{self, Cached, Config, Evicts, Puts};
+use super::Attr::{self, Cached, Config, Evicts, Puts};
+use crate::names::nearest;
 
 /// Each option's name, how it is written, and the attributes that take it.
 #[rustfmt::skip]
-const OPTIONS: &[(&str, &str, &[Role])] = &[
+const OPTIONS: &[(&str, &str, &[Attr])] = &[
     ("key", "key = \"product:{id}\"", &[Cached, Evicts, Puts, Config]),
     ("tags", "tags = [\"category:{category}\"]", &[Cached, Evicts, Puts, Config]),
     ("cache", "cache = self.cache", &[Cached, Evicts, Puts, Config]),
@@ -54,7 +55,7 @@ pub struct Setting {
     pub name: &'static str,
     pub span: Span,
     pub value: Value,
-    roles: &'static [Role],
+    attrs: &'static [Attr],
 }
 
 pub enum Value {
@@ -75,12 +76,12 @@ pub struct Each {
 pub struct Settings(pub Vec<Setting>);
 
 impl Settings {
-    pub fn parse(role: Role, tokens: TokenStream) -> Result<Self> {
+    pub fn parse(attr: Attr, tokens: TokenStream) -> Result<Self> {
         let parser = |input: ParseStream<'_>| {
             let mut settings = Self(Vec::new());
             while !input.is_empty() {
-                let setting = Setting::parse(role, input)?;
-                let repeatable = setting.name == "key" && matches!(role, Evicts | Puts);
+                let setting = Setting::parse(attr, input)?;
+                let repeatable = setting.name == "key" && matches!(attr, Evicts | Puts);
                 if settings.has(setting.name) && !repeatable {
                     let message = format!("`{}` is given twice: remove one", setting.name);
                     return Err(Error::new(setting.span, message));
@@ -99,11 +100,11 @@ impl Settings {
         self.0.iter().any(|setting| setting.name == name)
     }
 
-    /// Adds the defaults that `role` takes and that these settings do not override.
-    pub fn inherit(&mut self, role: Role, defaults: Self) {
+    /// Adds the defaults that `attr` takes and that these settings do not override.
+    pub fn inherit(&mut self, attr: Attr, defaults: Self) {
         let places_transaction = self.has("tx") || self.has("autocommit");
         let inherited: Vec<_> = (defaults.0.into_iter())
-            .filter(|default| default.roles.contains(&role) && !self.has(default.name))
+            .filter(|default| default.attrs.contains(&attr) && !self.has(default.name))
             .filter(|default| !(places_transaction && matches!(default.name, "tx" | "autocommit")))
             .collect();
         self.0.extend(inherited);
@@ -111,18 +112,18 @@ impl Settings {
 }
 
 impl Setting {
-    fn parse(role: Role, input: ParseStream<'_>) -> Result<Self> {
+    fn parse(attr: Attr, input: ParseStream<'_>) -> Result<Self> {
         let written = Ident::parse_any(input).map_err(|error| {
             let message = "expected an option, such as `key = \"product:{id}\"`";
             Error::new(error.span(), message)
         })?;
         let span = written.span();
-        let Some(&(name, example, roles)) = OPTIONS.iter().find(|(name, ..)| written == name)
+        let Some(&(name, example, attrs)) = OPTIONS.iter().find(|(name, ..)| written == name)
         else {
-            return Err(Error::new(span, unknown(role, &written.to_string())));
+            return Err(Error::new(span, unknown(attr, &written.to_string())));
         };
-        if !roles.contains(&role) {
-            return Err(Error::new(span, misplaced(role, name, roles)));
+        if !attrs.contains(&attr) {
+            return Err(Error::new(span, misplaced(attr, name, attrs)));
         }
         let malformed = |_| Error::new(span, format!("`{name}` is written `{example}`"));
         let value = match name {
@@ -147,7 +148,7 @@ impl Setting {
             name,
             span,
             value,
-            roles,
+            attrs,
         })
     }
 }
@@ -176,24 +177,24 @@ fn names(input: ParseStream<'_>) -> Result<Vec<Ident>> {
     Ok(names.into_iter().collect())
 }
 
-fn unknown(role: Role, name: &str) -> String {
+fn unknown(attr: Attr, name: &str) -> String {
     let known = || {
-        let taken = OPTIONS.iter().filter(|(.., roles)| roles.contains(&role));
+        let taken = OPTIONS.iter().filter(|(.., attrs)| attrs.contains(&attr));
         taken.map(|(name, ..)| *name)
     };
     let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == name);
     let meant = synonym.map_or(name, |(_, ours)| ours);
-    match crate::nearest(meant, known()) {
+    match nearest(meant, known()) {
         Some(nearest) => format!("unknown option `{name}`: did you mean `{nearest}`?"),
         None => {
             let known = known().collect::<Vec<_>>().join("`, `");
-            format!("unknown option `{name}`: {role} takes `{known}`")
+            format!("unknown option `{name}`: {attr} takes `{known}`")
         }
     }
 }
 
-fn misplaced(role: Role, name: &str, roles: &[Role]) -> String {
-    let homes = roles.iter().filter(|&&role| role != Config);
-    let homes = homes.map(Role::to_string).collect::<Vec<_>>().join(" or ");
-    format!("{role} does not take `{name}`: it belongs on {homes}")
+fn misplaced(attr: Attr, name: &str, attrs: &[Attr]) -> String {
+    let homes = attrs.iter().filter(|&&attr| attr != Config);
+    let homes = homes.map(Attr::to_string).collect::<Vec<_>>().join(" or ");
+    format!("{attr} does not take `{name}`: it belongs on {homes}")
 }

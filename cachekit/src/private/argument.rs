@@ -7,13 +7,13 @@ use std::pin::Pin;
 
 use serde::Serialize;
 
-use super::class::{Data, Known, Suspect, Unordered, Work};
-use super::scope::{Bare, Optional, Queued};
+use super::caller_tx::{Optional, Queued, WorkOnly};
+use super::class::{Data, FollowedTx, PossibleTx, Unordered, Unrestricted};
 use crate::{Handle, Transactional, UnitOfWork};
 
-// The four rungs for sqlx are filled in by `super::sqlx`.
-ladder!(
-    IsBareWork,
+// The four steps for sqlx are filled in by `super::sqlx`.
+probe_steps!(
+    IsUnitOfWork,
     IsWork,
     PointsToWork,
     PointsTwiceToWork,
@@ -31,40 +31,40 @@ ladder!(
 
 /// Starts the probe.
 #[inline]
-pub fn argument<T>(_: &T) -> IsBareWork<T> {
-    IsBareWork(PhantomData)
+pub fn argument<T>(_: &T) -> IsUnitOfWork<T> {
+    IsUnitOfWork(PhantomData)
 }
 
 /// Starts the probe for a type that is named like some driver's transaction.
 #[inline]
-pub fn suspect<T>(_: &T) -> IsBareWork<T, true> {
-    IsBareWork(PhantomData)
+pub fn argument_named_like_tx<T>(_: &T) -> IsUnitOfWork<T, true> {
+    IsUnitOfWork(PhantomData)
 }
 
-macro_rules! bare_work {
+macro_rules! unit_of_work {
     ($($work:ty),*) => {$(
-        impl<'p, const NAMED: bool> IsBareWork<$work, NAMED> {
+        impl<'p, const NAMED: bool> IsUnitOfWork<$work, NAMED> {
             #[inline]
-            pub fn classify<'a>(&self, argument: &'a $work) -> Work<'a, Bare> {
-                Work::new(Some(argument))
+            pub fn classify<'a>(&self, argument: &'a $work) -> FollowedTx<'a, WorkOnly> {
+                FollowedTx::new(Some(argument))
             }
         }
     )*};
 }
 
-bare_work!(UnitOfWork, &'p UnitOfWork, &'p mut UnitOfWork);
+unit_of_work!(UnitOfWork, &'p UnitOfWork, &'p mut UnitOfWork);
 
 impl<T: Transactional, const NAMED: bool> IsWork<T, NAMED> {
     #[inline]
-    pub fn classify<'a>(&self, argument: &'a T) -> Work<'a, Queued> {
-        Work::new(Some(argument.unit_of_work()))
+    pub fn classify<'a>(&self, argument: &'a T) -> FollowedTx<'a, Queued> {
+        FollowedTx::new(Some(argument.unit_of_work()))
     }
 }
 
 impl<T: Deref<Target: Transactional>, const NAMED: bool> PointsToWork<T, NAMED> {
     #[inline]
-    pub fn classify<'a>(&self, argument: &'a T) -> Work<'a, Queued> {
-        Work::new(Some((**argument).unit_of_work()))
+    pub fn classify<'a>(&self, argument: &'a T) -> FollowedTx<'a, Queued> {
+        FollowedTx::new(Some((**argument).unit_of_work()))
     }
 }
 
@@ -72,29 +72,29 @@ impl<T: Deref<Target: Deref<Target: Transactional>>, const NAMED: bool>
     PointsTwiceToWork<T, NAMED>
 {
     #[inline]
-    pub fn classify<'a>(&self, argument: &'a T) -> Work<'a, Queued> {
-        Work::new(Some((***argument).unit_of_work()))
+    pub fn classify<'a>(&self, argument: &'a T) -> FollowedTx<'a, Queued> {
+        FollowedTx::new(Some((***argument).unit_of_work()))
     }
 }
 
 impl<T: Transactional, const NAMED: bool> MayBeWork<Option<T>, NAMED> {
     #[inline]
-    pub fn classify<'a>(&self, argument: &'a Option<T>) -> Work<'a, Optional> {
-        Work::new(argument.as_ref().map(T::unit_of_work))
+    pub fn classify<'a>(&self, argument: &'a Option<T>) -> FollowedTx<'a, Optional> {
+        FollowedTx::new(argument.as_ref().map(T::unit_of_work))
     }
 }
 
 impl<T: Deref<Target: Transactional>, const NAMED: bool> MayPointToWork<Option<T>, NAMED> {
     #[inline]
-    pub fn classify<'a>(&self, argument: &'a Option<T>) -> Work<'a, Optional> {
-        Work::new(argument.as_deref().map(Transactional::unit_of_work))
+    pub fn classify<'a>(&self, argument: &'a Option<T>) -> FollowedTx<'a, Optional> {
+        FollowedTx::new(argument.as_deref().map(Transactional::unit_of_work))
     }
 }
 
 impl<T: Handle, const NAMED: bool> IsHandle<T, NAMED> {
     #[inline]
-    pub fn classify(&self, _: &T) -> Known {
-        Known
+    pub fn classify(&self, _: &T) -> Unrestricted {
+        Unrestricted
     }
 }
 
@@ -102,8 +102,8 @@ macro_rules! mutable {
     ($($pointer:ty),*) => {$(
         impl<'p, T: ?Sized, const NAMED: bool> IsBuiltIn<$pointer, NAMED> {
             #[inline]
-            pub fn classify<'a>(&self, argument: &'a $pointer) -> Suspect<'a, $pointer, T> {
-                Suspect::new(argument)
+            pub fn classify<'a>(&self, argument: &'a $pointer) -> PossibleTx<'a, $pointer, T> {
+                PossibleTx::new(argument)
             }
         }
     )*};
@@ -124,7 +124,7 @@ macro_rules! unordered {
 
 unordered!(HashSet<T, S>, &'p HashSet<T, S>);
 
-// A bank's `Transaction` is data, whatever its name.
+// A type that serializes is data, even if it is named `Transaction`.
 impl<T: Serialize> IsSerialize<T, true> {
     #[inline]
     pub fn classify<'a>(&self, argument: &'a T) -> Data<'a, T> {
@@ -134,8 +134,8 @@ impl<T: Serialize> IsSerialize<T, true> {
 
 impl<T> IsOther<T, true> {
     #[inline]
-    pub fn classify<'a>(&self, argument: &'a T) -> Suspect<'a, T, T> {
-        Suspect::new(argument)
+    pub fn classify<'a>(&self, argument: &'a T) -> PossibleTx<'a, T, T> {
+        PossibleTx::new(argument)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The classes of argument, and what each attribute allows of them.
 //!
-//! An attribute calls `join` on every argument, then one check on each. [`Known`] passes every
+//! An attribute calls `join` on every argument, then one check on each. [`Unrestricted`] passes every
 //! check, and the other classes deref to it and override those that they can fail. A failure is an
 //! unmet bound, whose trait holds the message.
 
@@ -9,66 +9,66 @@ use std::marker::PhantomData;
 use serde::Serialize;
 
 use super::KeyBuilder;
-use super::scope::{Accounted, CommitsByItself, Queued, Scope, State};
+use super::caller_tx::{CallerTx, CommitsByItself, Queued, State, TxStated};
 use crate::{Handle, UnitOfWork};
 
-/// A handle, which says nothing of the result or of any transaction.
-pub struct Known;
+/// A handle, which affects neither the result nor the transaction.
+pub struct Unrestricted;
 
-impl Known {
+impl Unrestricted {
     /// Adds what this argument says of the call's transaction.
     #[inline]
-    pub fn join<'a, S>(&self, scope: Scope<'a, S>) -> Scope<'a, S> {
-        scope
+    pub fn join<'a, S>(&self, caller_tx: CallerTx<'a, S>) -> CallerTx<'a, S> {
+        caller_tx
     }
 
     /// It is what `tx = …` names.
     #[inline]
-    pub fn named_by_tx<'a, T: NamesTransaction>(&self, _: &'a T) -> Scope<'a, Queued> {
-        Scope::new(None, true)
+    pub fn named_by_tx<'a, T: NamesTransaction>(&self, _: &'a T) -> CallerTx<'a, Queued> {
+        CallerTx::new(None, true)
     }
 
     /// It is a reader's `self`, is skipped, or goes into the key through the user's own code.
     #[inline]
-    pub fn in_reader<S>(&self, _: Scope<'_, S>) {}
+    pub fn in_reader<S>(&self, _: CallerTx<'_, S>) {}
 
     /// It is a placeholder of a reader's key.
     #[inline]
-    pub fn in_key<S>(&self, _: Scope<'_, S>) {}
+    pub fn in_key<S>(&self, _: CallerTx<'_, S>) {}
 
     /// A reader's key holds none of it, or only a part.
     #[inline]
-    pub fn outside_key<S>(&self, _: Scope<'_, S>) {}
+    pub fn outside_key<S>(&self, _: CallerTx<'_, S>) {}
 
     /// The reader has no `key`, so all its data goes into one.
     #[inline]
-    pub fn in_default_key<S>(&self, _: Scope<'_, S>, _: &mut KeyBuilder) {}
+    pub fn in_default_key<S>(&self, _: CallerTx<'_, S>, _: &mut KeyBuilder) {}
 
     #[inline]
-    pub fn in_evicts<S>(&self, _: Scope<'_, S>) {}
+    pub fn in_evicts<S>(&self, _: CallerTx<'_, S>) {}
 
     #[inline]
-    pub fn in_puts<S>(&self, _: Scope<'_, S>) {}
+    pub fn in_puts<S>(&self, _: CallerTx<'_, S>) {}
 }
 
-macro_rules! otherwise_as_known {
+macro_rules! otherwise_unrestricted {
     ($([$($generics:tt)*] $class:ty;)*) => {$(
         impl<$($generics)*> ::std::ops::Deref for $class {
-            type Target = Known;
+            type Target = Unrestricted;
 
             #[inline]
-            fn deref(&self) -> &Known {
-                &Known
+            fn deref(&self) -> &Unrestricted {
+                &Unrestricted
             }
         }
     )*};
 }
 
-otherwise_as_known! {
+otherwise_unrestricted! {
     [T] Data<'_, T>;
     [T] Unordered<T>;
-    [W] Work<'_, W>;
-    [T, Inner: ?Sized] Suspect<'_, T, Inner>;
+    [W] FollowedTx<'_, W>;
+    [T, Inner: ?Sized] PossibleTx<'_, T, Inner>;
 }
 
 /// Anything that the result may depend on.
@@ -76,14 +76,14 @@ pub struct Data<'a, T>(pub(super) &'a T);
 
 impl<T> Data<'_, T> {
     #[inline]
-    pub fn outside_key<S>(&self, _: Scope<'_, S>)
+    pub fn outside_key<S>(&self, _: CallerTx<'_, S>)
     where
         T: Handle,
     {
     }
 
     #[inline]
-    pub fn in_default_key<S>(&self, _: Scope<'_, S>, key: &mut KeyBuilder)
+    pub fn in_default_key<S>(&self, _: CallerTx<'_, S>, key: &mut KeyBuilder)
     where
         T: Serialize,
     {
@@ -100,19 +100,19 @@ impl<T> Unordered<T> {
         Self(PhantomData)
     }
 
-    pub fn in_key<S>(&self, _: Scope<'_, S>)
+    pub fn in_key<S>(&self, _: CallerTx<'_, S>)
     where
         T: Ordered,
     {
     }
 
-    pub fn outside_key<S>(&self, _: Scope<'_, S>)
+    pub fn outside_key<S>(&self, _: CallerTx<'_, S>)
     where
         T: Handle,
     {
     }
 
-    pub fn in_default_key<S>(&self, _: Scope<'_, S>, _: &mut KeyBuilder)
+    pub fn in_default_key<S>(&self, _: CallerTx<'_, S>, _: &mut KeyBuilder)
     where
         T: Ordered,
     {
@@ -120,47 +120,47 @@ impl<T> Unordered<T> {
 }
 
 /// A transaction that evictions can be queued on, or with `W = Optional`, an `Option` of one.
-pub struct Work<'a, W>(Option<&'a UnitOfWork>, PhantomData<W>);
+pub struct FollowedTx<'a, W>(Option<&'a UnitOfWork>, PhantomData<W>);
 
-impl<'a, W: State> Work<'a, W> {
+impl<'a, W: State> FollowedTx<'a, W> {
     #[inline]
     pub(super) fn new(work: Option<&'a UnitOfWork>) -> Self {
         Self(work, PhantomData)
     }
 
     #[inline]
-    pub fn join<S: State>(&self, scope: Scope<'a, S>) -> Scope<'a, S::With<W>> {
-        Scope::new(self.0, scope.in_transaction() || self.0.is_some())
+    pub fn join<S: State>(&self, caller_tx: CallerTx<'a, S>) -> CallerTx<'a, S::With<W>> {
+        CallerTx::new(self.0, caller_tx.in_transaction() || self.0.is_some())
     }
 
     #[inline]
-    pub fn named_by_tx<T>(&self, _: &T) -> Scope<'a, W> {
-        Scope::new(self.0, self.0.is_some())
+    pub fn named_by_tx<T>(&self, _: &T) -> CallerTx<'a, W> {
+        CallerTx::new(self.0, self.0.is_some())
     }
 
-    pub fn in_puts<S: CommitsByItself>(&self, _: Scope<'_, S>) {}
+    pub fn in_puts<S: CommitsByItself>(&self, _: CallerTx<'_, S>) {}
 }
 
-/// A `&mut Inner`, or another driver's transaction: a transaction for all that we can tell.
-pub struct Suspect<'a, T, Inner: ?Sized>(&'a T, PhantomData<fn(&Inner)>);
+/// A `&mut Inner`, or another driver's transaction: it may be a transaction that we cannot follow.
+pub struct PossibleTx<'a, T, Inner: ?Sized>(&'a T, PhantomData<fn(&Inner)>);
 
-impl<'a, T, Inner: ?Sized> Suspect<'a, T, Inner> {
+impl<'a, T, Inner: ?Sized> PossibleTx<'a, T, Inner> {
     #[inline]
     pub(super) fn new(argument: &'a T) -> Self {
         Self(argument, PhantomData)
     }
 
     #[inline]
-    pub fn in_reader<S: Accounted>(&self, _: Scope<'_, S>) {}
+    pub fn in_reader<S: TxStated>(&self, _: CallerTx<'_, S>) {}
 
     #[inline]
-    pub fn in_key<S: Accounted>(&self, _: Scope<'_, S>) {}
+    pub fn in_key<S: TxStated>(&self, _: CallerTx<'_, S>) {}
 
     #[inline]
-    pub fn outside_key<S: Accounted<Then<Inner>: Handle>>(&self, _: Scope<'_, S>) {}
+    pub fn outside_key<S: TxStated<Then<Inner>: Handle>>(&self, _: CallerTx<'_, S>) {}
 
     #[inline]
-    pub fn in_default_key<S: Accounted>(&self, _: Scope<'_, S>, key: &mut KeyBuilder)
+    pub fn in_default_key<S: TxStated>(&self, _: CallerTx<'_, S>, key: &mut KeyBuilder)
     where
         T: Serialize,
     {
@@ -168,10 +168,10 @@ impl<'a, T, Inner: ?Sized> Suspect<'a, T, Inner> {
     }
 
     #[inline]
-    pub fn in_evicts<S: Accounted>(&self, _: Scope<'_, S>) {}
+    pub fn in_evicts<S: TxStated>(&self, _: CallerTx<'_, S>) {}
 
     #[inline]
-    pub fn in_puts<S: CommitsByItself>(&self, _: Scope<'_, S>) {}
+    pub fn in_puts<S: CommitsByItself>(&self, _: CallerTx<'_, S>) {}
 }
 
 #[diagnostic::on_unimplemented(

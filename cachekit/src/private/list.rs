@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::marker::PhantomData;
 
-use super::shape::Shape;
+use super::returns::Returns;
 
 #[diagnostic::on_unimplemented(
     message = "a batch takes its ids as a `Vec` or a slice, not `{Self}`",
@@ -69,19 +69,19 @@ impl<Id, Form> Default for List<Id, Form> {
     note = "a `Result` of such a map works too"
 )]
 pub trait Map<Id> {
-    type Shape<R>;
+    type Returns<R>;
 
-    fn shape<R>() -> Self::Shape<R>;
+    fn returns<R>() -> Self::Returns<R>;
 }
 
 macro_rules! maps {
     ($($map:ident<Id, V $(, $hasher:ident)?>),*) => {$(
         #[diagnostic::do_not_recommend]
         impl<Id, V $(, $hasher)?> Map<Id> for $map<Id, V $(, $hasher)?> {
-            type Shape<R> = Shape<V, R>;
+            type Returns<R> = Returns<V, R>;
 
-            fn shape<R>() -> Shape<V, R> {
-                Shape::new()
+            fn returns<R>() -> Returns<V, R> {
+                Returns::new()
             }
         }
     )*};
@@ -89,9 +89,9 @@ macro_rules! maps {
 
 maps!(HashMap<Id, V, S>, BTreeMap<Id, V>);
 
-/// From the shape around a map to the shape around one of its values.
-pub fn rows<Id, M: Map<Id>, R>(_: PhantomData<Id>, _: Shape<M, R>) -> M::Shape<R> {
-    M::shape()
+/// Narrows a batch's value type from its map to the map's values.
+pub fn rows<Id, M: Map<Id>, R>(_: PhantomData<Id>, _: Returns<M, R>) -> M::Returns<R> {
+    M::returns()
 }
 
 impl<Id, Form> List<Id, Form> {
@@ -105,19 +105,19 @@ impl<Id, Form> List<Id, Form> {
 }
 
 impl<Id> List<Id, Owned> {
-    pub fn lend(self, missing: &mut Vec<Id>) -> Vec<Id> {
+    pub fn as_argument(self, missing: &mut Vec<Id>) -> Vec<Id> {
         std::mem::take(missing)
     }
 }
 
 impl<Id> List<Id, Slice> {
-    pub fn lend(self, missing: &mut [Id]) -> &[Id] {
+    pub fn as_argument(self, missing: &mut [Id]) -> &[Id] {
         missing
     }
 }
 
 impl<Id> List<Id, Borrowed> {
-    pub fn lend(self, missing: &mut Vec<Id>) -> &Vec<Id> {
+    pub fn as_argument(self, missing: &mut Vec<Id>) -> &Vec<Id> {
         missing
     }
 }

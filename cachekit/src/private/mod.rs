@@ -1,19 +1,19 @@
 //! What the macros expand to. Not public API: it changes with `cachekit-macros`.
 //!
-//! A macro sees names, not types, so it asks the compiler through *probes*. A probe is a ladder of
-//! empty types, each of which derefs to the next. A method call takes the first rung whose `impl`
-//! fits the type in question, and costs nothing at run time.
+//! A macro sees names, not types, so it asks the compiler through *probes*. A probe is a chain of
+//! empty types, its *steps*, each of which derefs to the next. A method call takes the first step
+//! whose `impl` fits the type in question, and costs nothing at run time.
 
-/// Declares rungs that each deref to the next.
-macro_rules! ladder {
+/// Declares steps that each deref to the next.
+macro_rules! probe_steps {
     ($last:ident) => {
         pub struct $last<T, const NAMED: bool = false>(::std::marker::PhantomData<fn() -> T>);
     };
-    ($rung:ident, $next:ident $(, $rest:ident)*) => {
-        ladder!($rung);
-        ladder!($next $(, $rest)*);
+    ($step:ident, $next:ident $(, $rest:ident)*) => {
+        probe_steps!($step);
+        probe_steps!($next $(, $rest)*);
 
-        impl<T, const NAMED: bool> ::std::ops::Deref for $rung<T, NAMED> {
+        impl<T, const NAMED: bool> ::std::ops::Deref for $step<T, NAMED> {
             type Target = $next<T, NAMED>;
 
             #[inline]
@@ -33,11 +33,11 @@ macro_rules! holds_for {
 }
 
 mod argument;
+mod caller_tx;
 mod class;
 mod default_key;
 mod list;
-mod scope;
-mod shape;
+mod returns;
 #[cfg(feature = "__sqlx")]
 mod sqlx;
 
@@ -45,17 +45,26 @@ pub use std::ops::ControlFlow::{Break, Continue};
 pub use std::option::Option::{None, Some};
 pub use std::time::Duration;
 
-pub use argument::{argument, suspect};
+pub use argument::{argument, argument_named_like_tx};
 pub use cachekit_macros::key;
+pub use caller_tx::{AUTOCOMMIT, UNSTATED};
 pub use default_key::{Path, default_key};
 pub use inventory::submit;
 pub use list::{list, rows};
-pub use scope::{AUTOCOMMIT, UNSTATED};
-pub use shape::{cacheable, returns};
+pub use returns::{cacheable, returns};
 
-pub use crate::check::{Declaration, Role};
+pub use crate::check::{Access, Declaration, DeclaredTemplate};
 pub use crate::key::KeyBuilder;
 pub use crate::{Cache, Eviction};
+
+/// Fails to compile if an entry with the default TTL could expire before it is refreshed.
+#[track_caller]
+pub const fn check_refresh_after(age: Duration) {
+    assert!(
+        age.as_secs() < 9 * 60,
+        "the default `ttl` is 9 to 10 minutes: give a `ttl` longer than `refresh_after`"
+    );
+}
 
 /// Negates `when = …` without parentheses, which would trip the user's lints.
 #[inline]

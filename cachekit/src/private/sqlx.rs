@@ -1,5 +1,5 @@
-//! sqlx's connections and executors as arguments: in a transaction in some calls, and never with
-//! a queue.
+//! sqlx's connections and executors as arguments. They may be in a transaction, and have no queue
+//! for evictions.
 
 use std::ops::Deref;
 
@@ -7,8 +7,10 @@ use sqlx::pool::PoolConnection;
 use sqlx::{Acquire, Database, Executor, Pool, Transaction};
 
 use super::argument::{IsAcquire, IsConnection, IsExecutor, PointsToConnection};
-use super::class::Known;
-use super::scope::{Ambiguous, Autocommit, Bare, CommitsByItself, Optional, Queued, Scope};
+use super::caller_tx::{
+    Ambiguous, Autocommit, CallerTx, CommitsByItself, Optional, Queued, WorkOnly,
+};
+use super::class::Unrestricted;
 use crate::Handle;
 
 #[diagnostic::do_not_recommend]
@@ -19,28 +21,28 @@ pub struct Connection(bool);
 
 impl Connection {
     #[inline]
-    pub fn join<'a, S>(&self, scope: Scope<'a, S>) -> Scope<'a, S> {
-        scope.or(self.0)
+    pub fn join<'a, S>(&self, caller_tx: CallerTx<'a, S>) -> CallerTx<'a, S> {
+        caller_tx.or(self.0)
     }
 
     #[inline]
-    pub fn named_by_tx<T>(&self, _: &T) -> Scope<'static, Ambiguous> {
-        Scope::new(None, self.0)
+    pub fn named_by_tx<T>(&self, _: &T) -> CallerTx<'static, Ambiguous> {
+        CallerTx::new(None, self.0)
     }
 
     #[inline]
-    pub fn in_evicts<S: SeesCommit>(&self, _: Scope<'_, S>) {}
+    pub fn in_evicts<S: SeesCommit>(&self, _: CallerTx<'_, S>) {}
 
     #[inline]
-    pub fn in_puts<S: CommitsByItself>(&self, _: Scope<'_, S>) {}
+    pub fn in_puts<S: CommitsByItself>(&self, _: CallerTx<'_, S>) {}
 }
 
 impl Deref for Connection {
-    type Target = Known;
+    type Target = Unrestricted;
 
     #[inline]
-    fn deref(&self) -> &Known {
-        &Known
+    fn deref(&self) -> &Unrestricted {
+        &Unrestricted
     }
 }
 
@@ -52,7 +54,7 @@ impl Deref for Connection {
 pub trait SeesCommit {}
 
 holds_for! {
-    SeesCommit: Autocommit, Queued, Bare, Optional, Ambiguous;
+    SeesCommit: Autocommit, Queued, WorkOnly, Optional, Ambiguous;
 }
 
 /// A connection of a named type, or a way to one.

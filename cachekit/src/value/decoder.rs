@@ -6,10 +6,7 @@ use serde::de::{
 };
 
 use super::MAX_DEPTH;
-use super::wire::{Item, Reader, Rejected};
-
-type Result<T> = std::result::Result<T, Rejected>;
-type Names = &'static [&'static str];
+use super::wire::{Item, Names, Reader, Rejected, Result};
 
 pub(super) struct Decoder<'de> {
     reader: Reader<'de>,
@@ -94,7 +91,7 @@ fn utf8(bytes: &[u8]) -> Result<&str> {
     simdutf8::basic::from_utf8(bytes).map_err(|_| Rejected)
 }
 
-macro_rules! by_the_next_item {
+macro_rules! forward_to_visit {
     ($($method:ident($($unused:ty),*))*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value> {
@@ -118,7 +115,7 @@ macro_rules! integers {
 impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     type Error = Rejected;
 
-    by_the_next_item! {
+    forward_to_visit! {
         deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
         deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
         deserialize_unit() deserialize_seq() deserialize_map()

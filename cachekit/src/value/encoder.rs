@@ -77,27 +77,32 @@ impl<'a> Encoder<'a> {
     }
 
     #[inline]
-    fn open(&mut self, kind: Kind, len: Option<usize>) -> Result<Collection<'_, 'a>> {
+    fn open(&mut self, container: Container, len: Option<usize>) -> Result<Collection<'_, 'a>> {
         let declared = len.unwrap_or(0);
         self.ensure_room(declared)?;
         let outer_depth = self.depth;
         self.descend()?;
         let header_start = self.out.len();
-        kind.write_header(self.out, declared)?;
+        container.write_header(self.out, declared)?;
         Ok(Collection {
             header: header_start..self.out.len(),
             encoder: self,
-            kind,
+            container,
             declared,
             count: 0,
             outer_depth,
         })
     }
 
-    fn open_variant(&mut self, name: &str, kind: Kind, len: usize) -> Result<Collection<'_, 'a>> {
+    fn open_variant(
+        &mut self,
+        name: &str,
+        container: Container,
+        len: usize,
+    ) -> Result<Collection<'_, 'a>> {
         self.variant(name)?;
         self.descend()?;
-        let mut collection = self.open(kind, Some(len))?;
+        let mut collection = self.open(container, Some(len))?;
         collection.outer_depth -= 1;
         Ok(collection)
     }
@@ -187,7 +192,7 @@ impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
     }
 
     fn serialize_unit_struct(self, _: &str) -> Result {
-        Kind::Array.write_header(self.out, 0)
+        Container::Array.write_header(self.out, 0)
     }
 
     fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Result {
@@ -211,15 +216,15 @@ impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
 
     #[inline]
     fn serialize_seq(self, len: Option<usize>) -> Result<Collection<'e, 'a>> {
-        self.open(Kind::Array, len)
+        self.open(Container::Array, len)
     }
 
     fn serialize_tuple(self, len: usize) -> Result<Collection<'e, 'a>> {
-        self.open(Kind::Array, Some(len))
+        self.open(Container::Array, Some(len))
     }
 
     fn serialize_tuple_struct(self, _: &str, len: usize) -> Result<Collection<'e, 'a>> {
-        self.open(Kind::Array, Some(len))
+        self.open(Container::Array, Some(len))
     }
 
     fn serialize_tuple_variant(
@@ -229,16 +234,16 @@ impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
         variant: &str,
         len: usize,
     ) -> Result<Collection<'e, 'a>> {
-        self.open_variant(variant, Kind::Array, len)
+        self.open_variant(variant, Container::Array, len)
     }
 
     fn serialize_map(self, len: Option<usize>) -> Result<Collection<'e, 'a>> {
-        self.open(Kind::Map, len)
+        self.open(Container::Map, len)
     }
 
     #[inline]
     fn serialize_struct(self, _: &str, len: usize) -> Result<Collection<'e, 'a>> {
-        self.open(Kind::Map, Some(len))
+        self.open(Container::Map, Some(len))
     }
 
     fn serialize_struct_variant(
@@ -248,7 +253,7 @@ impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
         variant: &str,
         len: usize,
     ) -> Result<Collection<'e, 'a>> {
-        self.open_variant(variant, Kind::Map, len)
+        self.open_variant(variant, Container::Map, len)
     }
 
     fn is_human_readable(&self) -> bool {
@@ -257,12 +262,12 @@ impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum Container {
     Array,
     Map,
 }
 
-impl Kind {
+impl Container {
     #[inline]
     fn write_header(self, out: &mut impl put::RmpWrite, len: usize) -> Result {
         let len = u32::try_from(len).map_err(|_| Unstorable::Unserializable)?;
@@ -275,7 +280,7 @@ impl Kind {
 
 pub(super) struct Collection<'e, 'a> {
     encoder: &'e mut Encoder<'a>,
-    kind: Kind,
+    container: Container,
     header: std::ops::Range<usize>,
     declared: usize,
     count: usize,
@@ -295,7 +300,7 @@ impl Collection<'_, '_> {
         self.encoder.depth = self.outer_depth;
         if self.count != self.declared {
             let mut header = ByteBuf::new();
-            self.kind.write_header(&mut header, self.count)?;
+            self.container.write_header(&mut header, self.count)?;
             self.encoder.out.splice(self.header, header.into_vec());
         }
         Ok(())

@@ -115,8 +115,8 @@ pub(crate) fn message_pack(payload: &[u8]) -> &[u8] {
     payload.strip_prefix(&[READABLE]).unwrap_or(payload)
 }
 
-/// Stands in for the fingerprint where a type hides its names from it: a field that was added,
-/// removed or renamed since `payload` was written makes the value encode differently.
+/// The check for types whose field names the fingerprint cannot see: if a field was added, removed
+/// or renamed since `payload` was written, the value encodes differently.
 fn writes_the_same<V: Value>(value: &V, readable: bool, payload: &[u8]) -> bool {
     let mut again = Vec::with_capacity(payload.len());
     write(value, readable, payload.len(), &mut again).is_ok() && same_payload(&again, payload)

@@ -15,6 +15,10 @@ impl serde::de::Error for Rejected {
     }
 }
 
+pub(super) type Result<T> = std::result::Result<T, Rejected>;
+/// The fields of a struct, or the variants of an enum.
+pub(super) type Names = &'static [&'static str];
+
 pub(super) const NIL: u8 = Marker::Null.to_u8();
 const U8: u8 = Marker::U8.to_u8();
 const U16: u8 = Marker::U16.to_u8();
@@ -51,7 +55,7 @@ impl<'de> Reader<'de> {
     }
 
     #[inline]
-    pub fn item(&mut self) -> Result<Item<'de>, Rejected> {
+    pub fn item(&mut self) -> Result<Item<'de>> {
         let [marker] = self.fixed()?;
         Ok(match Marker::from_u8(marker) {
             Marker::Null => Item::Nil,
@@ -123,32 +127,32 @@ impl<'de> Reader<'de> {
     }
 
     #[inline]
-    fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Rejected> {
+    fn fixed<const N: usize>(&mut self) -> Result<[u8; N]> {
         let (bytes, rest) = self.rest.split_first_chunk().ok_or(Rejected)?;
         self.rest = rest;
         Ok(*bytes)
     }
 
     #[inline]
-    fn take(&mut self, len: usize) -> Result<&'de [u8], Rejected> {
+    fn take(&mut self, len: usize) -> Result<&'de [u8]> {
         self.rest.split_off(..len).ok_or(Rejected)
     }
 
-    fn length<const N: usize>(&mut self) -> Result<usize, Rejected> {
+    fn length<const N: usize>(&mut self) -> Result<usize> {
         let bytes = self.fixed::<N>()?.into_iter();
         Ok(bytes.fold(0, |len, byte| len << 8 | usize::from(byte)))
     }
 
-    fn prefixed<const N: usize>(&mut self) -> Result<&'de [u8], Rejected> {
+    fn prefixed<const N: usize>(&mut self) -> Result<&'de [u8]> {
         self.length::<N>().and_then(|len| self.take(len))
     }
 
-    fn count<const N: usize>(&mut self) -> Result<usize, Rejected> {
+    fn count<const N: usize>(&mut self) -> Result<usize> {
         self.length::<N>().and_then(|len| self.claim(len))
     }
 
     #[inline]
-    fn claim(&mut self, elements: usize) -> Result<usize, Rejected> {
+    fn claim(&mut self, elements: usize) -> Result<usize> {
         self.elements_left = self.elements_left.checked_sub(elements).ok_or(Rejected)?;
         Ok(elements)
     }

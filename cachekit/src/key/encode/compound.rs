@@ -50,18 +50,18 @@ items!(
 );
 
 /// `(a=1,b=2)`. Sorted, so that neither a hasher nor the order of a struct's fields changes a key.
-pub(in crate::key) struct Entries<'a> {
+pub(in crate::key) struct Pairs<'a> {
     encoder: Encoder<'a>,
-    written: SmallVec<[Entry; 12]>,
+    written: SmallVec<[Pair; 12]>,
 }
 
 /// Where one `name=value` is in the text.
-struct Entry {
+struct Pair {
     name: Range<usize>,
     end: usize,
 }
 
-impl<'a> Entries<'a> {
+impl<'a> Pairs<'a> {
     pub(super) fn open(encoder: Encoder<'a>, name: &str) -> Encoded<Self> {
         Ok(Self {
             encoder: encoder.open(name, "(")?,
@@ -81,7 +81,7 @@ impl<'a> Entries<'a> {
         write(&mut self.encoder)?;
         let end = self.position();
         let name = start..end;
-        self.written.push(Entry { name, end });
+        self.written.push(Pair { name, end });
         self.encoder.write("=")
     }
 
@@ -94,16 +94,16 @@ impl<'a> Entries<'a> {
 
     fn close(mut self) -> Encoded {
         let text = self.encoder.out.as_str();
-        let name = |entry: &Entry| &text[entry.name.clone()];
+        let name = |pair: &Pair| &text[pair.name.clone()];
         if !self.written.is_sorted_by_key(name) {
             let start = self.written[0].name.start;
             // Stable, because the order of a repeated name's values may mean something.
             self.written.sort_by_key(name);
             let mut sorted = Text::new();
             let mut separator = "";
-            for entry in &self.written {
+            for pair in &self.written {
                 sorted.write_str(std::mem::replace(&mut separator, ","))?;
-                sorted.write_str(&text[entry.name.start..entry.end])?;
+                sorted.write_str(&text[pair.name.start..pair.end])?;
             }
             self.encoder.out.truncate(start);
             self.encoder.write(sorted.as_str())?;
@@ -112,7 +112,7 @@ impl<'a> Entries<'a> {
     }
 }
 
-impl ser::SerializeMap for Entries<'_> {
+impl ser::SerializeMap for Pairs<'_> {
     type Ok = ();
     type Error = Unencodable;
 
@@ -131,7 +131,7 @@ impl ser::SerializeMap for Entries<'_> {
 
 macro_rules! fields {
     ($($trait:ident),*) => {$(
-        impl ser::$trait for Entries<'_> {
+        impl ser::$trait for Pairs<'_> {
             type Ok = ();
             type Error = Unencodable;
 

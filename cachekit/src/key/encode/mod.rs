@@ -1,18 +1,7 @@
 //! Writes one argument into a key, through its `Serialize`.
 //!
-//! | Value | Text |
-//! |---|---|
-//! | integer, float, bool | `42`, `1.5`, `true` |
-//! | string, char, unit variant | `Ada%20L`; quoted when empty or inside another value: `''`, `['a']` |
-//! | newtype, `Some(x)` | as what it holds |
-//! | `None`, `Some(None)` | `~`, `~~` |
-//! | `()`, unit struct | `!`, `!Name` |
-//! | sequence, tuple, bytes | `[1,2]` |
-//! | struct, map | `(a=1,b=2)`, `('a'=1,'b'=2)`, sorted by name or key |
-//! | other variants | `Name(1)`, `Name[1,2]`, `Name(a=1)` |
-//!
-//! Text is escaped, so punctuation is always the encoder's own and the result reads back in one
-//! way only. That is what makes it injective.
+//! `docs/attributes.md` lists the text of each kind of value. Text is escaped, so all punctuation
+//! is the encoder's own, and values of one type that serialize differently make different keys.
 
 mod compound;
 
@@ -21,7 +10,7 @@ use std::fmt::{self, Display, Write};
 use serde::ser::{self, Serialize, SerializeSeq, Serializer};
 
 use super::text::{Text, write_escaped};
-use compound::{Entries, Items};
+use compound::{Items, Pairs};
 
 /// Every character that the encoder writes besides plain text and escapes.
 pub(super) const PUNCTUATION: &str = "'~![](),=";
@@ -139,9 +128,9 @@ impl<'a> Serializer for Encoder<'a> {
     type SerializeTuple = Items<'a>;
     type SerializeTupleStruct = Items<'a>;
     type SerializeTupleVariant = Items<'a>;
-    type SerializeMap = Entries<'a>;
-    type SerializeStruct = Entries<'a>;
-    type SerializeStructVariant = Entries<'a>;
+    type SerializeMap = Pairs<'a>;
+    type SerializeStruct = Pairs<'a>;
+    type SerializeStructVariant = Pairs<'a>;
 
     integers!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_i128: i128);
     integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128);
@@ -260,12 +249,12 @@ impl<'a> Serializer for Encoder<'a> {
         Items::open(self, variant)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Encoded<Entries<'a>> {
-        Entries::open(self, "")
+    fn serialize_map(self, _: Option<usize>) -> Encoded<Pairs<'a>> {
+        Pairs::open(self, "")
     }
 
-    fn serialize_struct(self, _: &'static str, _: usize) -> Encoded<Entries<'a>> {
-        Entries::open(self, "")
+    fn serialize_struct(self, _: &'static str, _: usize) -> Encoded<Pairs<'a>> {
+        Pairs::open(self, "")
     }
 
     fn serialize_struct_variant(
@@ -274,7 +263,7 @@ impl<'a> Serializer for Encoder<'a> {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Encoded<Entries<'a>> {
-        Entries::open(self, variant)
+    ) -> Encoded<Pairs<'a>> {
+        Pairs::open(self, variant)
     }
 }

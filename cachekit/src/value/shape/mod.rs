@@ -13,11 +13,10 @@ use std::collections::hash_map::{Entry, HashMap};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::wire::Names;
 use super::{MAX_DEPTH, Value, unless_it_panics};
 use probe::Probe;
-use sample::Script;
-
-type Names = &'static [&'static str];
+use sample::Choices;
 
 /// Longer tuples are arrays, whose elements are all alike.
 const MAX_TUPLE_ELEMENTS: usize = 32;
@@ -39,8 +38,8 @@ enum Shape {
 enum Step {
     /// Into a field or variant.
     Name(&'static str),
-    /// Into the element at this position, past the ones before it, which the script makes.
-    Position(usize, Script),
+    /// Into the element at this position, past the ones before it, which are made from these choices.
+    Position(usize, Choices),
 }
 
 impl Shape {
@@ -66,7 +65,7 @@ impl Shape {
             Self::Tuple(len) => len.min(MAX_TUPLE_ELEMENTS),
         };
         (0..positions)
-            .map(|position| Step::Position(position, Script::default()))
+            .map(|position| Step::Position(position, Choices::default()))
             .collect()
     }
 }
@@ -135,7 +134,7 @@ fn follow(path: &mut [Step], deserialize: fn(Probe<'_>)) -> Option<Finding> {
         let mut finding = None;
         unless_it_panics(|| deserialize(Probe::new(path, &mut finding)));
         let revised = match (&finding, path.last_mut()) {
-            (None, Some(Step::Position(_, script))) => script.revise(),
+            (None, Some(Step::Position(_, choices))) => choices.revise(),
             _ => false,
         };
         if !revised {

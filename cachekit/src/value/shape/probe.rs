@@ -6,10 +6,8 @@ use serde::de::{
 };
 
 use super::sample::Sampler;
-use super::{Finding, Names, Shape, Step};
-use crate::value::wire::Rejected;
-
-type Result<T> = std::result::Result<T, Rejected>;
+use super::{Finding, Shape, Step};
+use crate::value::wire::{Names, Rejected, Result};
 
 pub(super) struct Probe<'a> {
     path: &'a mut [Step],
@@ -30,7 +28,7 @@ impl<'a> Probe<'a> {
         };
         let (name, samples_left, sampler) = match step {
             Step::Name(name) => (Some(*name), 0, None),
-            Step::Position(position, script) => (None, *position, Some(script.play())),
+            Step::Position(position, choices) => (None, *position, Some(choices.sampler())),
         };
         Ok(Inside {
             name,

@@ -5,15 +5,12 @@ use std::any::TypeId;
 use serde::de::value::{BorrowedStrDeserializer, MapDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, SeqAccess, VariantAccess, Visitor};
 
-use super::Names;
 use crate::value::MAX_DEPTH;
-use crate::value::wire::Rejected;
-
-type Result<T> = std::result::Result<T, Rejected>;
+use crate::value::wire::{Names, Rejected, Result};
 
 const MAX_REVISIONS: usize = 512;
 
-/// Between them these suit numbers, dates, ids, addresses and most validated text.
+/// Texts that parse as numbers, dates, ids, addresses and most validated text.
 const TEXTS: Names = &[
     "1",
     "2001-01-01T01:01:01Z",
@@ -37,8 +34,8 @@ const BYTE_LENGTHS: &[usize] = &[16, 12, 32, 0];
 
 /// The choices that make a sample, in the order that the type asks for them.
 #[derive(Clone, Default)]
-pub(super) struct Script {
-    choices: Vec<Choice>,
+pub(super) struct Choices {
+    made: Vec<Choice>,
     /// How many of them the latest trial used.
     used: usize,
     revisions: usize,
@@ -51,25 +48,25 @@ struct Choice {
     is_variant: bool,
 }
 
-impl Script {
-    pub fn play(&mut self) -> Sampler<'_> {
+impl Choices {
+    pub fn sampler(&mut self) -> Sampler<'_> {
         self.used = 0;
         Sampler {
-            script: self,
+            choices: self,
             enclosing: Vec::new(),
         }
     }
 
-    /// Blames a failed trial on its last choice or, once that has no options left, on the variant
+    /// After a failed trial, changes its last choice or, once that has no options left, the variant
     /// chosen before it. Returns false when there is nothing more to try.
     pub fn revise(&mut self) -> bool {
-        self.choices.truncate(self.used);
+        self.made.truncate(self.used);
         self.revisions += 1;
         let mut is_last = true;
-        while let Some(mut choice) = self.choices.pop() {
+        while let Some(mut choice) = self.made.pop() {
             choice.taken += 1;
             if (is_last || choice.is_variant) && choice.taken < choice.options {
-                self.choices.push(choice);
+                self.made.push(choice);
                 return self.revisions <= MAX_REVISIONS;
             }
             is_last = false;
@@ -78,21 +75,21 @@ impl Script {
     }
 
     fn choose<T: Copy>(&mut self, options: &[T], is_variant: bool) -> Result<T> {
-        if self.used == self.choices.len() {
-            self.choices.push(Choice {
+        if self.used == self.made.len() {
+            self.made.push(Choice {
                 taken: 0,
                 options: options.len(),
                 is_variant,
             });
         }
-        let taken = self.choices[self.used].taken;
+        let taken = self.made[self.used].taken;
         self.used += 1;
         options.get(taken).copied().ok_or(Rejected)
     }
 }
 
 pub(super) struct Sampler<'a> {
-    script: &'a mut Script,
+    choices: &'a mut Choices,
     enclosing: Vec<TypeId>,
 }
 
@@ -141,7 +138,7 @@ impl<'de> Deserializer<'de> for &mut Sampler<'_> {
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.script.choose(&[0, 1, 2, 3], true)? {
+        match self.choices.choose(&[0, 1, 2, 3], true)? {
             0 => self.deserialize_u64(visitor),
             1 => self.deserialize_str(visitor),
             2 => no_entries(visitor),
@@ -152,7 +149,7 @@ impl<'de> Deserializer<'de> for &mut Sampler<'_> {
     serde::forward_to_deserialize_any!(identifier);
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_borrowed_str(self.script.choose(TEXTS, false)?)
+        visitor.visit_borrowed_str(self.choices.choose(TEXTS, false)?)
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -160,7 +157,7 @@ impl<'de> Deserializer<'de> for &mut Sampler<'_> {
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_byte_buf(vec![1; self.script.choose(BYTE_LENGTHS, false)?])
+        visitor.visit_byte_buf(vec![1; self.choices.choose(BYTE_LENGTHS, false)?])
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -176,7 +173,7 @@ impl<'de> Deserializer<'de> for &mut Sampler<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        let len = self.script.choose(&[0, 1], false)?;
+        let len = self.choices.choose(&[0, 1], false)?;
         self.deserialize_tuple(len, visitor)
     }
 
@@ -214,7 +211,7 @@ impl<'de> Deserializer<'de> for &mut Sampler<'_> {
         visitor: V,
     ) -> Result<V::Value> {
         self.inside::<V, _>(|sampler| {
-            let name = sampler.script.choose(variants, true)?;
+            let name = sampler.choices.choose(variants, true)?;
             visitor.visit_enum(Variant { sampler, name })
         })
     }

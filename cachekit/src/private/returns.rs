@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{Cache, Entries, Entry, Eviction, Key, Returned, Value, Write};
 
-ladder!(InResultOfOption, InOneLayer, Bare);
+probe_steps!(InResultOfOption, InOneLayer, Unwrapped);
 
 /// Starts the probe.
 #[inline]
@@ -15,17 +15,17 @@ pub fn returns<R>() -> InResultOfOption<R> {
 }
 
 macro_rules! layers {
-    ($($rung:ident<$($parameter:ident),*>: $returned:ty, or $alike:ty as <$($fresh:ident),*>;)*) => {$(
-        impl<$($parameter),*> $rung<$returned> {
+    ($($step:ident<$($parameter:ident),*>: $returned:ty, or $inferred:ty as <$($fresh:ident),*>;)*) => {$(
+        impl<$($parameter),*> $step<$returned> {
             #[inline]
-            pub fn shape(&self) -> Shape<V, $returned> {
-                Shape::new()
+            pub fn found(&self) -> Returns<V, $returned> {
+                Returns::new()
             }
 
             /// The same layers around types that are yet to be inferred, for `impl Trait`.
             #[inline]
-            pub fn alike<$($fresh),*>(&self) -> Shape<W, $alike> {
-                Shape::new()
+            pub fn inferred<$($fresh),*>(&self) -> Returns<W, $inferred> {
+                Returns::new()
             }
         }
     )*};
@@ -35,13 +35,13 @@ layers! {
     InResultOfOption<V, E>: Result<Option<V>, E>, or Result<Option<W>, F> as <W, F>;
     InOneLayer<V, E>: Result<V, E>, or Result<W, F> as <W, F>;
     InOneLayer<V>: Option<V>, or Option<W> as <W>;
-    Bare<V>: V, or W as <W>;
+    Unwrapped<V>: V, or W as <W>;
 }
 
 /// Says that a function returns `R`, around the value `V`.
-pub struct Shape<V, R>(PhantomData<fn() -> (V, R)>);
+pub struct Returns<V, R>(PhantomData<fn() -> (V, R)>);
 
-impl<V, R> Shape<V, R> {
+impl<V, R> Returns<V, R> {
     #[inline]
     pub(super) fn new() -> Self {
         Self(PhantomData)
@@ -126,48 +126,48 @@ impl<V, R> Shape<V, R> {
     }
 }
 
-impl<V: PartialEq, R> Shape<V, R> {
+impl<V: PartialEq, R> Returns<V, R> {
     #[inline]
     pub fn equality(&self) -> Option<fn(&V, &V) -> bool> {
         Some(V::eq)
     }
 }
 
-impl<V: Value, R> Shape<V, R> {
+impl<V: Value, R> Returns<V, R> {
     #[inline]
-    pub fn verdict(&self) -> PhantomData<Self> {
+    pub fn if_value(&self) -> PhantomData<Self> {
         PhantomData
     }
 }
 
-/// The rung below [`Shape`], for values that are not `PartialEq`, or no [`Value`] at all.
-pub struct Lacking<V>(PhantomData<fn() -> V>);
+/// The step after [`Returns`], for values that are not `PartialEq`, or no [`Value`] at all.
+pub struct NotAValue<V>(PhantomData<fn() -> V>);
 
-impl<V> Lacking<V> {
+impl<V> NotAValue<V> {
     #[inline]
     pub fn equality(&self) -> Option<fn(&V, &V) -> bool> {
         None
     }
 
-    pub fn verdict(&self) -> PhantomData<V> {
+    pub fn if_value(&self) -> PhantomData<V> {
         PhantomData
     }
 }
 
-impl<V, R> Deref for Shape<V, R> {
-    type Target = Lacking<V>;
+impl<V, R> Deref for Returns<V, R> {
+    type Target = NotAValue<V>;
 
     #[inline]
-    fn deref(&self) -> &Lacking<V> {
-        &Lacking(PhantomData)
+    fn deref(&self) -> &NotAValue<V> {
+        &NotAValue(PhantomData)
     }
 }
 
-/// Turns a verdict back into its shape. For a type that is no [`Value`] there is no such shape, so
-/// the compiler reports that once, and not at each call that would need it.
+/// Takes the result of `if_value`. For a type that is no [`Value`] this has no return type, so the
+/// compiler reports the mistake once, and not at each later call.
 #[inline]
-pub fn cacheable<Verdict: Cacheable>(_: PhantomData<Verdict>) -> Verdict::Shape {
-    Verdict::shape()
+pub fn cacheable<Probed: Cacheable>(_: PhantomData<Probed>) -> Probed::Returns {
+    Probed::returns()
 }
 
 #[diagnostic::on_unimplemented(
@@ -176,17 +176,17 @@ pub fn cacheable<Verdict: Cacheable>(_: PhantomData<Verdict>) -> Verdict::Shape 
     note = "add `#[derive(Clone, serde::Serialize, serde::Deserialize)]`, and return owned data"
 )]
 pub trait Cacheable {
-    type Shape;
+    type Returns;
 
-    fn shape() -> Self::Shape;
+    fn returns() -> Self::Returns;
 }
 
 #[diagnostic::do_not_recommend]
-impl<V, R> Cacheable for Shape<V, R> {
-    type Shape = Self;
+impl<V, R> Cacheable for Returns<V, R> {
+    type Returns = Self;
 
     #[inline]
-    fn shape() -> Self {
+    fn returns() -> Self {
         Self::new()
     }
 }

@@ -5,27 +5,19 @@ use std::marker::PhantomData;
 use crate::UnitOfWork;
 
 /// A call's transaction, in the [`State`] `S`.
-pub struct Scope<'a, S> {
+#[derive(Clone, Copy)]
+pub struct CallerTx<'a, S> {
     work: Option<&'a UnitOfWork>,
     in_transaction: bool,
     state: PhantomData<S>,
 }
 
 /// Where an attribute without `tx` or `autocommit` starts.
-pub const UNSTATED: Scope<'static, Unstated> = Scope::new(None, false);
+pub const UNSTATED: CallerTx<'static, Unstated> = CallerTx::new(None, false);
 /// Where an attribute with `autocommit` starts.
-pub const AUTOCOMMIT: Scope<'static, Autocommit> = Scope::new(None, false);
+pub const AUTOCOMMIT: CallerTx<'static, Autocommit> = CallerTx::new(None, false);
 
-impl<S> Clone for Scope<'_, S> {
-    #[inline]
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<S> Copy for Scope<'_, S> {}
-
-impl<'a, S> Scope<'a, S> {
+impl<'a, S> CallerTx<'a, S> {
     #[inline]
     pub(super) const fn new(work: Option<&'a UnitOfWork>, in_transaction: bool) -> Self {
         Self {
@@ -40,7 +32,7 @@ impl<'a, S> Scope<'a, S> {
         self.in_transaction
     }
 
-    /// The same scope, which is also in a transaction if `in_transaction`.
+    /// Adds that a connection among the arguments is, or is not, in a transaction.
     #[inline]
     pub fn or(mut self, in_transaction: bool) -> Self {
         self.in_transaction |= in_transaction;
@@ -70,55 +62,59 @@ impl<'a, S> Scope<'a, S> {
     }
 }
 
-/// Nothing says that there is a transaction, or that there is none.
-pub struct Unstated;
-/// The attribute says that there is none.
-pub struct Autocommit;
-/// There is one, with a queue.
-pub struct Queued;
-/// There is one, of which only the `UnitOfWork` is known: it has no outbox.
-pub struct Bare;
-/// There is one in some calls, with a queue.
-pub struct Optional;
-/// There may be one, but no single queue.
-pub struct Ambiguous;
-
 pub trait State {
     /// The state once an argument turns out to be a transaction in the state `W`.
     type With<W: State>: State;
 }
 
 macro_rules! states {
-    ($($state:ty => $with:ty),*) => {$(
+    ($($(#[$doc:meta])* $state:ident => $with:ty,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        pub struct $state;
+
         impl State for $state {
             type With<W: State> = $with;
         }
     )*};
 }
 
-// A transaction among the arguments outweighs `autocommit`, which a whole block may have said.
-states!(Unstated => W, Autocommit => W, Queued => Ambiguous, Bare => Ambiguous, Optional => Ambiguous, Ambiguous => Ambiguous);
+states! {
+    /// Nothing says that there is a transaction, or that there is none.
+    Unstated => W,
+    /// The attribute says that there is none. A whole block may have said so, so a transaction
+    /// among the arguments overrides it.
+    Autocommit => W,
+    /// There is one, with a queue.
+    Queued => Ambiguous,
+    /// There is one, of which only the `UnitOfWork` is known: it has no outbox.
+    WorkOnly => Ambiguous,
+    /// There is one in some calls, with a queue.
+    Optional => Ambiguous,
+    /// There may be one, but no single queue.
+    Ambiguous => Ambiguous,
+}
 
 #[diagnostic::on_unimplemented(
     message = "this argument may be, or hold, a transaction that cachekit cannot follow",
     label = "say `autocommit` if it is not",
     note = "if it is, also take a `&mut UnitOfWork`, or say where one is with `tx = …`"
 )]
-pub trait Accounted {
-    /// `T` itself. A bound on it is looked at only once this one holds: one error at a time.
+pub trait TxStated {
+    /// `T` itself. The compiler checks a bound on it only if this trait holds, so it gives one error.
     type Then<T: ?Sized>: ?Sized;
 }
 
-macro_rules! accounted {
+macro_rules! tx_stated {
     ($($state:ty),*) => {$(
         #[diagnostic::do_not_recommend]
-        impl Accounted for $state {
+        impl TxStated for $state {
             type Then<T: ?Sized> = T;
         }
     )*};
 }
 
-accounted!(Autocommit, Queued, Bare, Optional, Ambiguous);
+tx_stated!(Autocommit, Queued, WorkOnly, Optional, Ambiguous);
 
 #[diagnostic::on_unimplemented(
     message = "`#[puts]` cannot trust a value from inside its caller's transaction",
@@ -149,7 +145,7 @@ pub trait CommitsLater {}
 // `Ambiguous` has its own error, which is enough.
 holds_for! {
     CommitsByItself: Autocommit;
-    Unambiguous: Unstated, Autocommit, Queued, Bare, Optional;
+    Unambiguous: Unstated, Autocommit, Queued, WorkOnly, Optional;
     HasOutbox: Queued, Ambiguous;
-    CommitsLater: Queued, Bare, Ambiguous;
+    CommitsLater: Queued, WorkOnly, Ambiguous;
 }
