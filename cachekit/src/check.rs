@@ -5,6 +5,7 @@ use std::fmt;
 use cachekit_syntax::Template;
 
 /// One annotated function, as its attribute registers it.
+#[doc(hidden)]
 pub struct Declaration {
     pub access: Access,
     pub function: &'static str,
@@ -13,12 +14,14 @@ pub struct Declaration {
     pub tags: &'static [DeclaredTemplate],
 }
 
+#[doc(hidden)]
 pub struct DeclaredTemplate {
     pub text: &'static str,
     /// The placeholders that are known to be integers.
     pub integers: &'static [&'static str],
 }
 
+#[doc(hidden)]
 #[derive(PartialEq)]
 pub enum Access {
     Reader,
