@@ -144,7 +144,7 @@ impl Expansion<'_> {
             move |mut #missing| async move {
                 #hint
                 #[allow(clippy::shadow_unrelated, reason = "the missing ids replace all of them")]
-                let #variable = #list.as_argument(&mut #missing);
+                let #variable = #list.argument_for(&mut #missing);
                 #statements
             }
         };

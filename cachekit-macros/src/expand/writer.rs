@@ -29,7 +29,7 @@ impl Expansion<'_> {
         }
         if let Some(span) = options.durable {
             let caller_tx = caller_tx(span);
-            requirements.extend(quote_spanned!(at(span)=> #caller_tx.is_durable();));
+            requirements.extend(quote_spanned!(at(span)=> #caller_tx.evicts_durably();));
             evict.extend(quote!(let #eviction = #eviction.durable();));
         }
         match &options.version {

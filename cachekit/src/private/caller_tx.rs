@@ -48,7 +48,7 @@ impl<'a, S> CallerTx<'a, S> {
     }
 
     #[inline]
-    pub fn is_durable(self)
+    pub fn evicts_durably(self)
     where
         S: HasOutbox,
     {

@@ -105,19 +105,19 @@ impl<Id, Form> List<Id, Form> {
 }
 
 impl<Id> List<Id, Owned> {
-    pub fn as_argument(self, missing: &mut Vec<Id>) -> Vec<Id> {
+    pub fn argument_for(self, missing: &mut Vec<Id>) -> Vec<Id> {
         std::mem::take(missing)
     }
 }
 
 impl<Id> List<Id, Slice> {
-    pub fn as_argument(self, missing: &mut [Id]) -> &[Id] {
+    pub fn argument_for(self, missing: &mut [Id]) -> &[Id] {
         missing
     }
 }
 
 impl<Id> List<Id, Borrowed> {
-    pub fn as_argument(self, missing: &mut Vec<Id>) -> &Vec<Id> {
+    pub fn argument_for(self, missing: &mut Vec<Id>) -> &Vec<Id> {
         missing
     }
 }
