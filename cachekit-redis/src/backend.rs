@@ -9,10 +9,9 @@ use cachekit::backend::{
     Action, Backend, BackendError, BackendFuture, Reading, Reply, Step, Watcher,
 };
 
-use crate::builder::Shared;
-use crate::lane::Entrance;
-use crate::requests::{Request, RollCall};
-use crate::session::{Session, Sessions};
+use crate::config::Config;
+use crate::connection::Connector;
+use crate::session::{PingAll, Request, Sender, Session, Sessions};
 use crate::{OpenError, RedisBackendBuilder, ServerReport, report};
 
 /// Keeps a cache's entries in Redis 6.2 or later, or in Valkey.
@@ -21,7 +20,7 @@ use crate::{OpenError, RedisBackendBuilder, ServerReport, report};
 /// when the last clone is dropped.
 #[derive(Clone)]
 pub struct RedisBackend {
-    shared: Arc<Shared>,
+    connector: Arc<Connector>,
     sessions: Arc<Sessions>,
 }
 
@@ -53,9 +52,10 @@ impl RedisBackend {
         RedisBackendBuilder::new(url.as_ref())
     }
 
-    pub(crate) fn new(shared: Shared) -> Self {
+    pub(crate) fn new(config: Config) -> Self {
+        let tracking = Default::default();
         Self {
-            shared: Arc::new(shared),
+            connector: Arc::new(Connector { config, tracking }),
             sessions: Arc::default(),
         }
     }
@@ -74,19 +74,19 @@ impl RedisBackend {
     /// # }
     /// ```
     pub async fn servers(&self) -> Result<Vec<ServerReport>, BackendError> {
-        report::survey(&self.shared).await
+        report::survey(&self.connector).await
     }
 
     async fn call<R: Request>(
         &self,
-        lane: fn(&Session) -> &Entrance<R>,
+        sender: fn(&Session) -> &Sender<R>,
         requests: Vec<R>,
     ) -> Result<Vec<R::Answer>, BackendError> {
         if requests.is_empty() {
             return Ok(Vec::new());
         }
-        let enter = |session: &Session| lane(session).call(requests);
-        self.sessions.with_current(&self.shared, enter)?.await
+        let call = |session: &Session| sender(session).call(requests);
+        self.sessions.with_current(&self.connector, call)?.await
     }
 }
 
@@ -100,7 +100,7 @@ impl Backend for RedisBackend {
     }
 
     fn ping(&self, key: Bytes) -> BackendFuture<'_, ()> {
-        // A fence and its release write and delete, even on a full server, and leave nothing.
+        // A fence and its release try a write and a delete. They work on a full server too.
         let writer = fastrand::u64(..);
         let trial = [
             Action::Fence {
@@ -119,25 +119,25 @@ impl Backend for RedisBackend {
             action,
         });
         Box::pin(async move {
-            let (applied, read, present) = tokio::join!(
+            let (applied, read, pinged) = tokio::join!(
                 self.apply(steps.into()),
                 self.read(vec![key]),
-                self.call(|session| &session.roll_calls, vec![RollCall]),
+                self.call(|session| &session.pings, vec![PingAll]),
             );
-            applied.and(read).and(present).map(drop)
+            applied.and(read).and(pinged).map(drop)
         })
     }
 
     fn watch(&self, watcher: Arc<dyn Watcher>) {
-        self.shared.tracking.add_watcher(watcher);
+        self.connector.tracking.add_watcher(watcher);
     }
 }
 
 impl fmt::Debug for RedisBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RedisBackend")
-            .field("topology", &self.shared.topology)
-            .field("tls", &self.shared.tls.is_some())
+            .field("topology", &self.connector.config.topology)
+            .field("tls", &self.connector.config.tls.is_some())
             .finish_non_exhaustive()
     }
 }

@@ -6,25 +6,14 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
 
-use crate::credentials::Login;
-use crate::tls::{Tls, TlsOptions};
-use crate::tracking::Tracking;
-use crate::url::{Topology, Url};
+use crate::config::Config;
+use crate::config::credentials::Login;
+use crate::config::tls::{Tls, TlsOptions};
+use crate::config::url::{Topology, Url};
 use crate::{Credentials, OpenError, RedisBackend};
 
 const DEFAULT_CONNECTION_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(3600);
-
-/// What all of one backend's connections have in common.
-pub(crate) struct Shared {
-    pub topology: Topology,
-    pub database: u32,
-    pub login: Login,
-    pub tls: Option<Tls>,
-    pub connection_timeout: Duration,
-    pub keep_warm: bool,
-    pub tracking: Tracking,
-}
 
 /// Builds a [`RedisBackend`]. Start with [`RedisBackend::builder`].
 ///
@@ -68,8 +57,8 @@ impl RedisBackendBuilder {
 
     /// Asks `provider` for credentials before each new connection, for those that rotate.
     ///
-    /// When the server ends a connection whose credentials have expired, the calls in flight go
-    /// on a new one and see no error. The provider's errors are logged.
+    /// When the server closes a connection whose credentials have expired, its calls are sent
+    /// again on a new one and see no error. The provider's errors are logged.
     ///
     /// ```
     /// use cachekit_redis::{Credentials, RedisBackend};
@@ -159,14 +148,13 @@ impl RedisBackendBuilder {
             };
             sentinels.credentials = Some(credentials);
         }
-        Ok(RedisBackend::new(Shared {
+        Ok(RedisBackend::new(Config {
             topology: url.topology,
             database: url.database,
             login: self.login.unwrap_or(Login::Fixed(url.credentials)),
             tls: url.tls.then(|| Tls::new(self.tls)).transpose()?,
             connection_timeout: self.connection_timeout,
             keep_warm: self.keep_warm,
-            tracking: Tracking::default(),
         }))
     }
 }

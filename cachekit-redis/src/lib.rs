@@ -9,32 +9,28 @@
 //! # Ok::<(), cachekit_redis::OpenError>(())
 //! ```
 
-// A call goes from `backend` to its runtime's `session`, joins a batch in a `lane`, and reaches a
-// `server` over a `link`. Steps run in steps.lua.
+// Each module uses only those below it:
+//
+//   backend, builder   the public types
+//   report             `RedisBackend::servers`
+//   session            one task for each runtime, which batches calls and reconnects
+//   topology           finds the primaries of one server, Sentinel or Cluster
+//   connection         a connection to one server, and its heartbeat
+//   script, tracking   the Lua that applies steps; change reports for near caches
+//   config, error
 mod backend;
 mod builder;
-mod clock;
-mod cluster;
-mod credentials;
+mod config;
+mod connection;
 mod error;
-mod info;
-mod lane;
-mod link;
-mod overlap;
 mod report;
-mod requests;
 mod script;
-mod sentinel;
-mod server;
 mod session;
-mod settle;
-mod tls;
+mod topology;
 mod tracking;
-mod url;
-mod wire;
 
 pub use backend::RedisBackend;
 pub use builder::RedisBackendBuilder;
-pub use credentials::Credentials;
+pub use config::credentials::Credentials;
 pub use error::OpenError;
 pub use report::{Concern, ServerReport};

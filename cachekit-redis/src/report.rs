@@ -4,15 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use cachekit::backend::{BackendError, BackendErrorKind};
-use futures_util::future::{join_all, select_ok};
+use cachekit::backend::BackendError;
+use futures_util::future::join_all;
 use redis::pipe;
 
-use crate::builder::Shared;
-use crate::cluster::slots;
-use crate::info::Info;
-use crate::url::{Address, Topology};
-use crate::wire::Wire;
+use crate::config::{Address, Topology};
+use crate::connection::{Connector, Info, Socket};
+use crate::topology::cluster::Nodes;
 
 /// One server, as [`RedisBackend::servers`](crate::RedisBackend::servers) found it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,8 +32,8 @@ pub struct ServerReport {
     pub max_memory: Option<u64>,
     /// Its `maxmemory-policy`.
     pub eviction_policy: String,
-    /// Whether it keeps snapshots or an append-only file. `None` if it has no append-only file and
-    /// forbids `CONFIG`, which alone tells of snapshots.
+    /// Whether it keeps snapshots or an append-only file. `None` if that is unknown: it has no
+    /// append-only file, and forbids the `CONFIG` command that shows snapshots.
     pub persists: Option<bool>,
     /// What an operator should know, the gravest first.
     pub concerns: Vec<Concern>,
@@ -85,35 +83,28 @@ impl fmt::Display for Concern {
     }
 }
 
-pub(crate) async fn survey(shared: &Arc<Shared>) -> Result<Vec<ServerReport>, BackendError> {
-    let addresses = match &shared.topology {
+pub(crate) async fn survey(connector: &Arc<Connector>) -> Result<Vec<ServerReport>, BackendError> {
+    let addresses = match &connector.config.topology {
         Topology::Standalone(address) => vec![address.clone()],
-        Topology::Sentinel(sentinels) => vec![sentinels.find_primary(shared).await?.address],
+        Topology::Sentinel(sentinels) => vec![sentinels.find_primary(connector).await?.address],
         Topology::Cluster(seeds) => {
-            let answers = seeds.iter().map(|seed| Box::pin(primaries(shared, seed)));
-            select_ok(answers).await?.0
+            let layout = Nodes::new(connector).ask_layout(seeds).await?;
+            layout.primaries().into_iter().cloned().collect()
         }
     };
-    let reports = addresses.iter().map(|address| report(shared, address));
+    let reports = addresses.iter().map(|address| report(connector, address));
     join_all(reports).await.into_iter().collect()
 }
 
-async fn primaries(shared: &Arc<Shared>, seed: &Address) -> Result<Vec<Address>, BackendError> {
-    let mut wire = Wire::to_server(shared, seed).await?;
-    let (ranges,): (slots::Ranges,) = wire.ask(pipe().cmd("CLUSTER").arg("SLOTS")).await?;
-    let primaries = slots::primaries(&ranges, seed);
-    if primaries.is_empty() {
-        let message = format!("{seed} knows of no node that serves a slot");
-        return Err(BackendError::new(BackendErrorKind::Unreachable, message));
-    }
-    Ok(primaries)
-}
-
-async fn report(shared: &Arc<Shared>, address: &Address) -> Result<ServerReport, BackendError> {
-    let mut wire = Wire::to_server(shared, address).await?;
-    let (info,): (Info,) = wire.ask(pipe().cmd("INFO")).await?;
-    let config: Result<(HashMap<String, String>,), _> =
-        wire.ask(pipe().cmd("CONFIG").arg("GET").arg("save")).await;
+async fn report(
+    connector: &Arc<Connector>,
+    address: &Address,
+) -> Result<ServerReport, BackendError> {
+    let mut socket = Socket::to_server(connector, address).await?;
+    let (info,): (Info,) = socket.ask(pipe().cmd("INFO")).await?;
+    let config: Result<(HashMap<String, String>,), _> = socket
+        .ask(pipe().cmd("CONFIG").arg("GET").arg("save"))
+        .await;
     let snapshots = config
         .ok()
         .and_then(|(all,)| Some(!all.get("save")?.is_empty()));
@@ -136,7 +127,7 @@ async fn report(shared: &Arc<Shared>, address: &Address) -> Result<ServerReport,
         persists: (number("aof_enabled") == 1).then_some(true).or(snapshots),
         concerns: Vec::new(),
     };
-    report.concerns = concerns(&report, shared.keep_warm);
+    report.concerns = concerns(&report, connector.config.keep_warm);
     Ok(report)
 }
 

@@ -1,5 +1,6 @@
-//! What the near caches are told: which keys changed, and up to when that news is complete.
+//! What the near caches are told: which keys changed, and up to when all changes are known.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -13,16 +14,16 @@ use tokio::time::Instant;
 
 type Watchers = Vec<Arc<dyn Watcher>>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct LinkId(u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ConnectionId(u64);
 
-/// How far one link's reports are known to be complete.
+/// How far one connection's reports are known to be complete.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Progress {
     /// It has been read from, and its server reports nothing.
     Untracked,
     Until(Instant),
-    /// It has nothing to report.
+    /// No near cache holds anything that was read from it.
     Unread,
 }
 
@@ -30,9 +31,9 @@ enum Progress {
 pub(crate) struct Tracking {
     is_wanted: AtomicBool,
     watchers: watch::Sender<Watchers>,
-    links: Mutex<Vec<(LinkId, Progress)>>,
-    links_added: AtomicU64,
-    /// Passes a watcher's wish for a confirmation from the link that heard it to all the others.
+    connections: Mutex<BTreeMap<ConnectionId, Progress>>,
+    next_id: AtomicU64,
+    /// When a watcher asks one connection for a confirmation, this tells all the others.
     demand: watch::Sender<()>,
 }
 
@@ -49,15 +50,15 @@ impl Tracking {
         self.is_wanted.load(Ordering::Acquire)
     }
 
-    pub fn add_link(&self) -> LinkId {
-        let id = LinkId(self.links_added.fetch_add(1, Ordering::Relaxed));
-        self.links.lock().push((id, Progress::Unread));
+    pub fn add_connection(&self) -> ConnectionId {
+        let id = ConnectionId(self.next_id.fetch_add(1, Ordering::Relaxed));
+        self.connections.lock().insert(id, Progress::Unread);
         id
     }
 
-    /// From now on, confirmations wait for this link. What it reads later is newer than now.
-    pub fn begin_reads(&self, id: LinkId, is_tracked: bool) {
-        if let Some((_, progress)) = self.links.lock().iter_mut().find(|link| link.0 == id) {
+    /// From now on, confirmations wait for this connection. It has no earlier change to report.
+    pub fn begin_reads(&self, id: ConnectionId, is_tracked: bool) {
+        if let Some(progress) = self.connections.lock().get_mut(&id) {
             *progress = match is_tracked {
                 true => Progress::Until(Instant::now()),
                 false => Progress::Untracked,
@@ -65,25 +66,24 @@ impl Tracking {
         }
     }
 
-    /// The link has answered a request that was sent at or after `sent`.
-    pub fn answered(&self, id: LinkId, sent: Instant) {
-        let mut links = self.links.lock();
-        let Some((_, progress)) = links.iter_mut().find(|link| link.0 == id) else {
+    /// The connection has answered a request that was sent at or after `sent`.
+    pub fn answered(&self, id: ConnectionId, sent: Instant) {
+        let mut connections = self.connections.lock();
+        let Some(progress) = connections.get_mut(&id) else {
             return;
         };
         *progress = Progress::Until(sent).max(*progress);
-        let slowest = links.iter().map(|link| link.1).min();
+        let slowest = connections.values().copied().min();
         // Still under the lock, so that watchers never hear an older time after a newer one.
         if let Some(Progress::Until(until)) = slowest {
             self.each(|watcher| watcher.confirm(until));
         }
     }
 
-    pub fn remove_link(&self, id: LinkId) {
-        let mut links = self.links.lock();
-        let index = links.iter().position(|link| link.0 == id);
-        // Under the lock, so that no confirmation leaves this link out before the reset is done.
-        if index.is_some_and(|index| links.swap_remove(index).1 != Progress::Unread) {
+    pub fn remove_connection(&self, id: ConnectionId) {
+        let mut connections = self.connections.lock();
+        // Under the lock, so that the reset precedes any confirmation without this connection.
+        if connections.remove(&id) != Some(Progress::Unread) {
             self.reset();
         }
     }
@@ -126,7 +126,7 @@ impl Tracking {
     }
 }
 
-/// One link's view of the watchers' wishes for confirmations.
+/// Lets one connection wait until a watcher wants a confirmation.
 pub(crate) struct Demand<'a> {
     tracking: &'a Tracking,
     watchers: watch::Receiver<Watchers>,
@@ -137,11 +137,11 @@ impl Demand<'_> {
     pub async fn next(&mut self) {
         loop {
             let watchers = self.watchers.borrow_and_update().clone();
-            let wishes = watchers.iter().map(|watcher| watcher.wants_confirmation());
-            let mut wishes: FuturesUnordered<_> = wishes.collect();
+            let wanted = watchers.iter().map(|watcher| watcher.wants_confirmation());
+            let mut wanted: FuturesUnordered<_> = wanted.collect();
             tokio::select! {
                 biased;
-                Some(()) = wishes.next() => {
+                Some(()) = wanted.next() => {
                     self.tracking.demand.send_replace(());
                     return self.relayed.mark_unchanged();
                 }

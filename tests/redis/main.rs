@@ -6,7 +6,7 @@ mod conformance;
 mod connections;
 mod faults;
 mod near;
-mod overlap;
+mod repairs;
 mod report;
 mod script;
 mod shop;

@@ -16,23 +16,23 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpStream, lookup_host};
 
-use crate::Credentials;
-use crate::builder::Shared;
+use super::Connector;
+use crate::config::credentials::Credentials;
+use crate::config::{Address, Config};
 use crate::error::{explain, within};
-use crate::url::Address;
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
-/// How long one of a host's IP addresses has before the next is tried as well.
-const HEAD_START: Duration = Duration::from_millis(100);
-/// An unanswered dial is repeated sooner than TCP would, after a second: when a partition heals,
-/// this instance's evictions must land within the grace that the others give them.
+/// How long one of several addresses has before the next is tried as well.
+pub(crate) const HEAD_START: Duration = Duration::from_millis(100);
+/// TCP repeats an unanswered dial only after a second. That is too late: when a partition heals,
+/// this instance's evictions must land before other instances trust Redis again.
 const REDIAL: Duration = Duration::from_millis(250);
 const DIAL_ROUNDS: u32 = 8;
 /// The redis crate's own buffer takes several system calls to read one batch.
 const READ_BUFFER: usize = 64 * 1024;
 
-/// A connection, and the future that moves its bytes.
-pub(crate) struct Wire {
+/// A socket that has logged in, and the future that moves its bytes.
+pub(crate) struct Socket {
     pub address: Address,
     pub connection: MultiplexedConnection,
     /// Nothing is sent or received unless this is polled. It ends when the connection does.
@@ -40,16 +40,30 @@ pub(crate) struct Wire {
     timeout: Duration,
 }
 
-impl Wire {
+impl Socket {
     /// Connects to a server that holds entries.
-    pub async fn to_server(shared: &Arc<Shared>, address: &Address) -> Result<Self, BackendError> {
+    pub async fn to_server(
+        connector: &Arc<Connector>,
+        address: &Address,
+    ) -> Result<Self, BackendError> {
         let provider = "the provider of Redis credentials";
-        let login = within(shared.connection_timeout, provider, shared.login.current()).await?;
-        Self::open(shared, address, login.as_ref(), shared.database).await
+        let login = within(
+            connector.config.connection_timeout,
+            provider,
+            connector.config.login.current(),
+        )
+        .await?;
+        Self::open(
+            connector,
+            address,
+            login.as_ref(),
+            connector.config.database,
+        )
+        .await
     }
 
     pub async fn open(
-        shared: &Arc<Shared>,
+        connector: &Arc<Connector>,
         address: &Address,
         credentials: Option<&Credentials>,
         database: u32,
@@ -63,7 +77,7 @@ impl Wire {
                 .set_username(&credentials.username)
                 .set_password(&credentials.password);
         }
-        let listener = Arc::clone(shared);
+        let listener = Arc::clone(connector);
         let config = AsyncConnectionConfig::new()
             .set_response_timeout(None)
             .set_pipeline_buffer_size(1024)
@@ -71,8 +85,8 @@ impl Wire {
                 listener.tracking.deliver(&push);
                 Ok::<(), ()>(())
             });
-        let timeout = shared.connection_timeout;
-        let connecting = connect(shared, address, &info, config);
+        let timeout = connector.config.connection_timeout;
+        let connecting = connect(&connector.config, address, &info, config);
         let connecting = connecting.map_err(|error| explain(address, &error));
         let (connection, driver) = within(timeout, address, connecting).await?;
         Ok(Self {
@@ -83,7 +97,7 @@ impl Wire {
         })
     }
 
-    /// One exchange, while nothing else polls the driver.
+    /// Sends `request`, and polls the driver until the reply comes.
     pub async fn ask<T: FromRedisValue>(&mut self, request: &Pipeline) -> Result<T, BackendError> {
         let address = &self.address;
         let exchange = async {
@@ -121,7 +135,7 @@ pub(crate) fn closed(address: &Address) -> BackendError {
 type Connected = (MultiplexedConnection, BoxFuture<'static, ()>);
 
 async fn connect(
-    shared: &Shared,
+    settings: &Config,
     address: &Address,
     info: &RedisConnectionInfo,
     config: AsyncConnectionConfig,
@@ -129,7 +143,7 @@ async fn connect(
     match address {
         Address::Tcp { host, port } => {
             let stream = dial(host, *port).await?;
-            match &shared.tls {
+            match &settings.tls {
                 Some(tls) => log_in(tls.secure(host, stream).await?, info, config).await,
                 None => log_in(stream, info, config).await,
             }
@@ -160,7 +174,10 @@ async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-fn after<'a, F: Future + Send + 'a>(delay: Duration, attempt: F) -> BoxFuture<'a, F::Output> {
+pub(crate) fn after<'a, F: Future + Send + 'a>(
+    delay: Duration,
+    attempt: F,
+) -> BoxFuture<'a, F::Output> {
     Box::pin(async move {
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;

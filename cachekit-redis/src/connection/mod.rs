@@ -1,10 +1,14 @@
-//! One supervised connection to one server.
+//! A connection to one server, and the heartbeat that checks it.
+
+mod clock;
+mod info;
+mod socket;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use cachekit::backend::{BackendError, BackendErrorKind as Kind, Millis, Reply, Step};
+use cachekit::backend::{BackendError, BackendErrorKind as Kind, Reading, Reply, Step};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -14,81 +18,77 @@ use tokio::sync::{Notify, OnceCell};
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::builder::Shared;
-use crate::clock::{Clock, ServerTime};
+use self::clock::{Clock, ServerTime};
+pub(crate) use self::info::Info;
+pub(crate) use self::socket::{HEAD_START, Socket, after};
+use self::socket::{closed, query};
+use crate::config::{Address, Config, Topology};
 use crate::error::{explain, unexpected_reply, within};
-use crate::info::Info;
 use crate::script;
-use crate::tracking::LinkId;
-use crate::url::{Address, Topology};
-use crate::wire::{Wire, closed, query};
+use crate::tracking::{ConnectionId, Tracking};
 
-/// The pause between two checks that a server is still what it was.
+/// The pause between two checks that a server still answers, in the same role and era.
 pub(crate) const HEARTBEAT: Duration = Duration::from_millis(250);
+/// Spares a server that refuses the login a stream of handshakes.
+pub(crate) const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 
-/// Keeps a connection working while it is polled, and ends with the reason that it no longer does.
+/// Must be polled for a connection to work. It ends, with the cause, when the connection fails.
 pub(crate) type Supervisor = BoxFuture<'static, BackendError>;
 
-pub(crate) struct Link {
+/// What is needed to open a connection.
+pub(crate) struct Connector {
+    pub config: Config,
+    pub tracking: Tracking,
+}
+
+pub(crate) struct Connection {
     pub address: Address,
-    shared: Arc<Shared>,
-    connection: MultiplexedConnection,
-    id: LinkId,
+    connector: Arc<Connector>,
+    socket: MultiplexedConnection,
+    id: ConnectionId,
     run_id: String,
     is_replica: bool,
-    history: AtomicU64,
+    era: AtomicU64,
     clock: Clock,
-    /// Set before the first read that a near cache may keep: whether the server reports changes.
+    /// Whether the server reports changes. Set before the first read that a near cache may keep.
     tracked: OnceCell<bool>,
     tracking_began: Notify,
 }
 
-impl Link {
+impl Connection {
     pub async fn open(
-        shared: &Arc<Shared>,
+        connector: &Arc<Connector>,
         address: &Address,
     ) -> Result<(Arc<Self>, Supervisor), BackendError> {
-        let mut wire = Wire::to_server(shared, address).await?;
+        let mut socket = Socket::to_server(connector, address).await?;
         let mut request = pipe();
         request.cmd("INFO").arg("server");
         request.cmd("INFO").arg("replication").cmd("TIME");
         let asked = std::time::Instant::now();
-        let (server, replication, time): (Info, Info, ServerTime) = wire.ask(&request).await?;
-        check_fitness(shared, address, &server, &replication)?;
+        let (server, replication, time): (Info, Info, ServerTime) = socket.ask(&request).await?;
+        check_usable(&connector.config, address, &server, &replication)?;
 
         let run_id = server.get("run_id").unwrap_or_default().to_owned();
-        let link = Arc::new(Self {
-            address: wire.address,
-            shared: Arc::clone(shared),
-            connection: wire.connection,
-            id: shared.tracking.add_link(),
+        let connection = Arc::new(Self {
+            address: socket.address,
+            connector: Arc::clone(connector),
+            socket: socket.connection,
+            id: connector.tracking.add_connection(),
             is_replica: replication.is_replica(),
-            history: history(&run_id, &replication).into(),
+            era: era(&run_id, &replication).into(),
             run_id,
             clock: Clock::new(asked, time),
             tracked: OnceCell::new(),
             tracking_began: Notify::new(),
         });
-        let supervised = Supervised(Arc::clone(&link));
-        Ok((link, supervised.run(wire.driver).boxed()))
-    }
-
-    pub fn era(&self) -> u64 {
-        if self.shared.keep_warm {
-            0
-        } else {
-            self.history.load(SeqCst)
-        }
-    }
-
-    pub fn now(&self) -> Millis {
-        self.clock.now()
+        let supervised = Supervised(Arc::clone(&connection));
+        Ok((connection, supervised.run(socket.driver).boxed()))
     }
 
     /// Sends `command`, right after `ASKING` if a cluster node redirected it here. A server's
     /// refusal comes back as a value.
-    pub async fn send(&self, command: &Cmd, asking: bool) -> RedisResult<Value> {
-        let mut connection = self.connection.clone();
+    async fn send(&self, command: &Cmd, asking: bool) -> RedisResult<Value> {
+        let mut connection = self.socket.clone();
         if !asking {
             return connection.send_packed_command(command).await;
         }
@@ -102,23 +102,40 @@ impl Link {
         }
     }
 
-    pub async fn apply(&self, steps: &[&Step]) -> RedisResult<Vec<Reply>> {
-        let send = |request| async move { self.send(&request, false).await };
+    pub async fn apply(&self, steps: &[&Step], asking: bool) -> RedisResult<Vec<Reply>> {
+        let send = |request| async move { self.send(&request, asking).await };
         script::apply(steps, send).await
     }
 
-    /// Sends a read, whose keys the server will then report to any near cache.
-    pub async fn read(&self, command: &Cmd, asking: bool) -> RedisResult<Value> {
-        let tracking = &self.shared.tracking;
-        if !tracking.is_wanted() || !*self.tracked.get_or_try_init(|| self.track()).await? {
-            return self.send(command, asking).await;
+    /// Reads `keys`. If there is a near cache, the server will report their next change.
+    pub async fn read(&self, keys: &[&[u8]], asking: bool) -> RedisResult<Vec<Reading>> {
+        let size: usize = keys.iter().map(|key| key.len()).sum();
+        let mut request = Cmd::with_capacity(1 + keys.len(), 4 + size);
+        // Even for one key: unlike `GET`, it finds nothing at a key of another type.
+        request.arg("MGET");
+        for key in keys {
+            request.arg(*key);
         }
-        let sent = Instant::now();
-        let reply = self.send(command, asking).await?;
-        if matches!(reply, Value::Array(_)) {
+        let tracking = &self.connector.tracking;
+        let is_tracked =
+            tracking.is_wanted() && *self.tracked.get_or_try_init(|| self.track()).await?;
+        let sent = is_tracked.then(Instant::now);
+        let found = match self.send(&request, asking).await? {
+            Value::Array(found) if found.len() == keys.len() => found,
+            Value::ServerError(refusal) => return Err(refusal.into()),
+            _ => return Err(unexpected_reply()),
+        };
+        if let Some(sent) = sent {
             tracking.answered(self.id, sent);
         }
-        Ok(reply)
+        let keep_warm = self.connector.config.keep_warm;
+        let era = if keep_warm { 0 } else { self.era.load(SeqCst) };
+        let now = self.clock.now();
+        let readings = found.into_iter().map(|found| match found {
+            Value::BulkString(bytes) => Some(bytes.into()),
+            _ => None,
+        });
+        Ok(readings.map(|bytes| Reading { bytes, era, now }).collect())
     }
 
     async fn track(&self) -> RedisResult<bool> {
@@ -126,7 +143,7 @@ impl Link {
         request.arg("TRACKING").arg("ON");
         let refusal = self.send(&request, false).await?.extract_error().err();
         if let Some(refusal) = &refusal {
-            // A busy server will agree later.
+            // Not a lasting refusal, so the next read asks again.
             if matches!(refusal.code(), Some("BUSY" | "LOADING")) {
                 return Err(refusal.clone());
             }
@@ -135,25 +152,32 @@ impl Link {
         } else {
             self.tracking_began.notify_one();
         }
-        self.shared.tracking.begin_reads(self.id, refusal.is_none());
+        self.connector
+            .tracking
+            .begin_reads(self.id, refusal.is_none());
         Ok(refusal.is_none())
     }
 
-    async fn ask<T: redis::FromRedisValue>(
+    pub async fn ask<T: redis::FromRedisValue>(
         &self,
         request: &redis::Pipeline,
     ) -> Result<T, BackendError> {
-        let mut connection = self.connection.clone();
+        let mut connection = self.socket.clone();
         let answer = query(&mut connection, &self.address, request);
-        within(self.shared.connection_timeout, &self.address, answer).await
+        within(
+            self.connector.config.connection_timeout,
+            &self.address,
+            answer,
+        )
+        .await
     }
 
     fn is_in_cluster(&self) -> bool {
-        matches!(self.shared.topology, Topology::Cluster(_))
+        matches!(self.connector.config.topology, Topology::Cluster(_))
     }
 
-    /// Notices silence, a change of role, a new history and a new cluster layout.
-    async fn keep_beating(&self) -> Result<Never, BackendError> {
+    /// Notices silence, a change of role, a new era and a new cluster layout.
+    async fn heartbeat(&self) -> Result<Never, BackendError> {
         let mut request = pipe();
         request.cmd("INFO").arg("replication").cmd("TIME");
         let mut layout = None;
@@ -165,28 +189,28 @@ impl Link {
                     .replace(epoch.clone())
                     .is_some_and(|old| old != epoch)
                 {
-                    self.shared.tracking.reset();
+                    self.connector.tracking.reset();
                 }
             }
             tokio::time::sleep(HEARTBEAT).await;
             let asked = std::time::Instant::now();
             let (replication, time): (Info, ServerTime) = self.ask(&request).await?;
             self.clock.correct(asked, time);
-            // Only cluster nodes are accepted as replicas, and one may be promoted under us.
+            // A cluster node may have been a replica from the start. Any other is now demoted.
             if replication.is_replica() && (!self.is_replica || self.tracked.initialized()) {
                 return Err(is_a_replica(&self.address));
             }
-            let history = history(&self.run_id, &replication);
-            if self.history.swap(history, SeqCst) != history && self.tracked.initialized() {
-                self.shared.tracking.reset();
+            let era = era(&self.run_id, &replication);
+            if self.era.swap(era, SeqCst) != era && self.tracked.initialized() {
+                self.connector.tracking.reset();
             }
         }
     }
 
-    /// Proves to the near caches, whenever one asks, that no report of a change is on its way.
-    async fn keep_confirming(&self) -> Result<Never, BackendError> {
+    /// Pings whenever a near cache asks. The reply proves that all earlier changes were reported.
+    async fn confirm_on_demand(&self) -> Result<Never, BackendError> {
         self.tracking_began.notified().await;
-        let mut demand = self.shared.tracking.demand();
+        let mut demand = self.connector.tracking.demand();
         loop {
             demand.next().await;
             let sent = Instant::now();
@@ -199,7 +223,7 @@ impl Link {
             } else {
                 self.ask::<()>(pipe().cmd("PING")).await?;
             }
-            self.shared.tracking.answered(self.id, sent);
+            self.connector.tracking.answered(self.id, sent);
         }
     }
 }
@@ -207,47 +231,50 @@ impl Link {
 type Never = std::convert::Infallible;
 type Hello = std::collections::HashMap<String, Value>;
 
-/// Tells the near caches when a link ends, even if it ends with its runtime.
-struct Supervised(Arc<Link>);
+/// Tells the near caches when a connection ends, even if its whole runtime is dropped.
+struct Supervised(Arc<Connection>);
 
 impl Supervised {
     async fn run(self, driver: BoxFuture<'static, ()>) -> BackendError {
-        let link = &self.0;
-        // In a set, these are polled only when their own time has come.
-        let chores = [link.keep_beating().boxed(), link.keep_confirming().boxed()];
-        let mut chores = FuturesUnordered::from_iter(chores);
+        let connection = &self.0;
+        // In a set, each is polled only when it has been woken.
+        let checks = [
+            connection.heartbeat().boxed(),
+            connection.confirm_on_demand().boxed(),
+        ];
+        let mut checks = FuturesUnordered::from_iter(checks);
         tokio::select! {
             biased;
-            () = driver => closed(&link.address),
-            Some(Err(error)) = chores.next() => error,
+            () = driver => closed(&connection.address),
+            Some(Err(error)) = checks.next() => error,
         }
     }
 }
 
 impl Drop for Supervised {
     fn drop(&mut self) {
-        self.0.shared.tracking.remove_link(self.0.id);
+        self.0.connector.tracking.remove_connection(self.0.id);
     }
 }
 
 /// A restart changes the run id; a promotion, or a copy of another server, the replication id.
-fn history(run_id: &str, replication: &Info) -> u64 {
+fn era(run_id: &str, replication: &Info) -> u64 {
     let replication_id = replication.get("master_replid").unwrap_or_default();
     xxh3_64(format!("{run_id} {replication_id}").as_bytes())
 }
 
-fn check_fitness(
-    shared: &Shared,
+fn check_usable(
+    config: &Config,
     address: &Address,
     server: &Info,
     replication: &Info,
 ) -> Result<(), BackendError> {
-    let wants_cluster = matches!(shared.topology, Topology::Cluster(_));
+    let wants_cluster = matches!(config.topology, Topology::Cluster(_));
     let mismatch = match server.get("redis_mode").or(server.get("server_mode")) {
         Some("sentinel") => "is a sentinel: use a redis+sentinel:// URL",
         Some("cluster") if !wants_cluster => "is a cluster node: use a redis+cluster:// URL",
         _ if replication.is_replica() && !wants_cluster => return Err(is_a_replica(address)),
-        _ if server.get("run_id").is_none() && !shared.keep_warm => {
+        _ if server.get("run_id").is_none() && !config.keep_warm => {
             "reports no run_id, so its restarts would go unseen: `keep_warm` accepts that"
         }
         _ => return Ok(()),

@@ -10,13 +10,11 @@ use futures_util::stream::FuturesUnordered;
 use redis::pipe;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::builder::Shared;
-use crate::link::HEARTBEAT;
-use crate::url::{Address, Sentinels};
-use crate::wire::Wire;
+use crate::config::{Address, Sentinels};
+use crate::connection::{Connector, HEARTBEAT, Socket};
 
 /// How long the other sentinels have to contradict the first that answers.
-const STRAGGLERS: Duration = Duration::from_millis(100);
+const WAIT_FOR_OTHERS: Duration = Duration::from_millis(100);
 const REDIAL_PAUSE: Duration = Duration::from_secs(1);
 
 /// What one sentinel says.
@@ -27,9 +25,10 @@ pub(crate) struct Primary {
 }
 
 impl Sentinels {
-    /// Believes the sentinel that has seen the latest failover.
-    pub async fn find_primary(&self, shared: &Arc<Shared>) -> Result<Primary, BackendError> {
-        let ask = |address| async move { self.ask(&mut self.dial(shared, address).await?).await };
+    /// Takes the answer of the sentinel that has seen the latest failover.
+    pub async fn find_primary(&self, connector: &Arc<Connector>) -> Result<Primary, BackendError> {
+        let ask =
+            |address| async move { self.ask(&mut self.dial(connector, address).await?).await };
         let mut answers: FuturesUnordered<_> = self.addresses.iter().map(ask).collect();
         let mut failures = Vec::new();
         let mut newest = loop {
@@ -39,7 +38,7 @@ impl Sentinels {
                 None => return Err(self.none_answered(&failures)),
             }
         };
-        let deadline = Instant::now() + STRAGGLERS;
+        let deadline = Instant::now() + WAIT_FOR_OTHERS;
         while let Ok(Some(answer)) = timeout_at(deadline, answers.next()).await {
             if let Some(newer) = answer.ok().filter(|other| other.epoch > newest.epoch) {
                 newest = newer;
@@ -50,20 +49,20 @@ impl Sentinels {
 
     /// Completes once any sentinel says that `primary` has been replaced. The old primary may
     /// go on answering, and calling itself one, for many seconds.
-    pub async fn replaced(&self, shared: &Arc<Shared>, primary: &Primary) -> BackendError {
-        let watch = |address| self.watch(shared, address, primary);
+    pub async fn replaced(&self, connector: &Arc<Connector>, primary: &Primary) -> BackendError {
+        let watch = |address| self.watch(connector, address, primary);
         let mut watches: FuturesUnordered<_> = self.addresses.iter().map(watch).collect();
         watches.next().await;
         let message = format!("{} is no longer the primary", primary.address);
         BackendError::new(BackendErrorKind::ReadOnly, message)
     }
 
-    async fn watch(&self, shared: &Arc<Shared>, sentinel: &Address, primary: &Primary) {
-        // One that never agreed, and knows of no later failover, is merely behind.
+    async fn watch(&self, connector: &Arc<Connector>, sentinel: &Address, primary: &Primary) {
+        // A sentinel that never named `primary`, and knows of no later failover, is only behind.
         let mut has_agreed = false;
         loop {
-            if let Ok(mut wire) = self.dial(shared, sentinel).await {
-                while let Ok(answer) = self.ask(&mut wire).await {
+            if let Ok(mut socket) = self.dial(connector, sentinel).await {
+                while let Ok(answer) = self.ask(&mut socket).await {
                     if answer.address == primary.address {
                         has_agreed = true;
                     } else if has_agreed || answer.epoch > primary.epoch {
@@ -76,11 +75,15 @@ impl Sentinels {
         }
     }
 
-    async fn dial(&self, shared: &Arc<Shared>, sentinel: &Address) -> Result<Wire, BackendError> {
-        Wire::open(shared, sentinel, self.credentials.as_ref(), 0).await
+    async fn dial(
+        &self,
+        connector: &Arc<Connector>,
+        sentinel: &Address,
+    ) -> Result<Socket, BackendError> {
+        Socket::open(connector, sentinel, self.credentials.as_ref(), 0).await
     }
 
-    async fn ask(&self, sentinel: &mut Wire) -> Result<Primary, BackendError> {
+    async fn ask(&self, sentinel: &mut Socket) -> Result<Primary, BackendError> {
         let mut request = pipe();
         // MASTER has an address too, but shows the old one until every replica has moved.
         for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
@@ -96,11 +99,11 @@ impl Sentinels {
 
     fn none_answered(&self, failures: &[BackendError]) -> BackendError {
         let mut kinds = failures.iter().map(BackendError::kind);
-        let telling = kinds.find(|kind| *kind != BackendErrorKind::Unreachable);
+        let specific = kinds.find(|kind| *kind != BackendErrorKind::Unreachable);
         let causes: Vec<_> = failures.iter().map(BackendError::to_string).collect();
         let (service, causes) = (&self.service, causes.join("; "));
         BackendError::new(
-            telling.unwrap_or(BackendErrorKind::Unreachable),
+            specific.unwrap_or(BackendErrorKind::Unreachable),
             format_args!("no sentinel named the primary of {service:?}: {causes}"),
         )
     }

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-use crate::{Credentials, OpenError};
+use super::credentials::Credentials;
+use crate::error::OpenError;
 
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;

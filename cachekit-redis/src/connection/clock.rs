@@ -15,7 +15,7 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    /// From a `time` that was `asked` for and has just arrived.
+    /// `time` has just arrived, in reply to a request sent at `asked`.
     pub fn new(asked: Instant, time: ServerTime) -> Self {
         Self {
             origin: asked + asked.elapsed() / 2,

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::OpenError;
+use crate::error::OpenError;
 
 /// The builder's TLS settings, with certificates and keys in PEM.
 #[derive(Default, PartialEq)]

@@ -2,7 +2,7 @@
 -- the conformance suite holds it to them.
 --
 -- KEYS has one key for each step, ARGV[1] the packed steps, and the rest of ARGV the bodies of their
--- values. It returns the packed replies. script.rs is the other end of both.
+-- values. It returns the packed replies. mod.rs packs and unpacks both.
 --
 -- Lua's numbers hold 53 bits, so a version is two numbers and a token is a string, only ever
 -- compared for equality. There is no shebang line: Redis 6.2 has none, and `save` relies on that.
@@ -32,7 +32,7 @@ local value_at, body -- the value: where it starts in the key's old bytes, or a 
 local token, deadline -- the lease
 local seal, writers -- the fence: a list of ids and deadlines in turn
 local stamp, stamp_until
-local expires, inherits -- the value or lease lasts until `expires`, or as the key did if longer
+local expires, inherits -- when the value or lease ends; whether the key's old TTL may extend that
 local changed
 
 local function clear_state()
@@ -121,10 +121,10 @@ local function delete()
   local following = KEYS[index + 1]
   if following == key then
     -- While its slot migrates, a deleted key is out of the script's reach. Leave it to the next
-    -- step, which reads this as somebody else's data.
+    -- step, which treats the placeholder as an empty record.
     return set('-', now + 1000, true)
   end
-  -- After the DEL it would be too late to ask.
+  -- After a DEL, the script could no longer learn whether the server is full.
   if following then probe() end
   call('DEL', key)
   return true
@@ -309,9 +309,9 @@ function actions.E() -- evict
   changed = true
   local untouched, lost = false, releasing ~= ''
   if writers then
-    local standing = #writers
+    local count_before = #writers
     remove_writer(releasing)
-    lost = lost and #writers == standing
+    lost = lost and #writers == count_before
     untouched = not writers[1] and seal ~= NO_SEAL and seal == through_seal
     seal = NO_SEAL
   end

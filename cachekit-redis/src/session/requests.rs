@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use crate::error::Failure;
 use crate::script;
-use crate::server::Server;
+use crate::topology::Primaries;
 
 pub(crate) trait Request: Send + Sync + Sized + 'static {
     type Server: Sync;
@@ -34,7 +34,7 @@ pub(crate) trait Request: Send + Sync + Sized + 'static {
 
 /// A key to read.
 impl Request for Bytes {
-    type Server = Server;
+    type Server = Primaries;
     type Answer = Reading;
 
     const BATCH_LEN: usize = 256;
@@ -43,8 +43,8 @@ impl Request for Bytes {
         reading.bytes.as_ref().map_or(0, Bytes::len)
     }
 
-    async fn send(server: &Server, batch: Vec<&Self>) -> Result<Vec<Reading>, Failure> {
-        // A lone caller's key and its namespace's stamp.
+    async fn send(server: &Primaries, batch: Vec<&Self>) -> Result<Vec<Reading>, Failure> {
+        // The usual batch of one caller: its key and its namespace's stamp.
         if let [first, second] = batch[..] {
             return server.read(&[first, second]).await;
         }
@@ -61,12 +61,12 @@ impl Request for Bytes {
         if distinct.len() == batch.len() {
             return Ok(readings);
         }
-        // The last to want a value takes it: the first clone of any `Bytes` allocates.
+        // Move each value to the last caller that wants it: the first clone of a `Bytes` allocates.
         let mut wanted = vec![0_usize; distinct.len()];
         for &place in &places {
             wanted[place] += 1;
         }
-        let shared_out = places.iter().map(|&place| {
+        let answers = places.iter().map(|&place| {
             wanted[place] -= 1;
             let reading = &mut readings[place];
             let bytes = match wanted[place] {
@@ -75,12 +75,12 @@ impl Request for Bytes {
             };
             Reading { bytes, ..*reading }
         });
-        Ok(shared_out.collect())
+        Ok(answers.collect())
     }
 }
 
 impl Request for Step {
-    type Server = Server;
+    type Server = Primaries;
     type Answer = Reply;
 
     const BATCH_LEN: usize = 128;
@@ -89,22 +89,22 @@ impl Request for Step {
         script::payload_len(self)
     }
 
-    async fn send(server: &Server, batch: Vec<&Self>) -> Result<Vec<Reply>, Failure> {
+    async fn send(server: &Primaries, batch: Vec<&Self>) -> Result<Vec<Reply>, Failure> {
         server.apply(&batch).await
     }
 }
 
 /// Asks whether every primary answers.
-pub(crate) struct RollCall;
+pub(crate) struct PingAll;
 
-impl Request for RollCall {
-    type Server = Server;
+impl Request for PingAll {
+    type Server = Primaries;
     type Answer = ();
 
     const BATCH_LEN: usize = 256;
 
-    async fn send(server: &Server, batch: Vec<&Self>) -> Result<Vec<()>, Failure> {
-        server.call_the_roll().await?;
+    async fn send(server: &Primaries, batch: Vec<&Self>) -> Result<Vec<()>, Failure> {
+        server.ping_all().await?;
         Ok(vec![(); batch.len()])
     }
 }

@@ -1,6 +1,6 @@
-//! A real lane and a fake server, under seeded schedules that shuttle chooses.
+//! A real batcher and a fake server, under seeded schedules that shuttle chooses.
 //!
-//! A task can lose its turn at every await, and the lane also while it gathers a batch. Shuttle
+//! A task can lose its turn at every await, and the batcher also while it gathers a batch. Shuttle
 //! fails a schedule in which anybody hangs. `SHUTTLE_RANDOM_SEED` tries other schedules.
 
 use std::collections::HashMap;
@@ -16,9 +16,9 @@ use shuttle::rand::{RngCore, thread_rng};
 use shuttle::scheduler::RandomScheduler;
 use tokio::sync::watch;
 
-use super::{BATCHES_IN_FLIGHT, Entrance, Lane, lane_with_room};
+use super::{BATCHES_IN_FLIGHT, Batcher, Sender, batcher_with_room};
 use crate::error::Failure;
-use crate::requests::Request;
+use crate::session::Request;
 
 const SEED: u64 = 1;
 /// Fewer than there are callers, so that some wait for room.
@@ -102,7 +102,7 @@ impl Request for Question {
             let mut batches = server.batches.subscribe();
             drop(batches.wait_for(|n| *n >= BATCHES_IN_FLIGHT).await);
         }
-        dawdle().await;
+        yield_randomly().await;
         if server.loses_the_connection() {
             return Err(Failure::Reconnect(fault()));
         } else if server.refuses() {
@@ -123,51 +123,51 @@ fn choose(bound: usize) -> usize {
     thread_rng().next_u32() as usize % bound
 }
 
-async fn dawdle() {
+async fn yield_randomly() {
     let most = [1, 3, 20][choose(3)];
     for _ in 0..choose(most) {
         yield_now().await;
     }
 }
 
-/// Drops `work` at some await, if it `may` and chance has it so.
+/// Drops `work` at some await, half of the time if it `may`.
 async fn perhaps_dropped<T>(may: bool, work: impl Future<Output = T>) -> Option<T> {
     if !may || choose(2) == 0 {
         return Some(work.await);
     }
-    match select(pin!(dawdle()), pin!(work)).await {
+    match select(pin!(yield_randomly()), pin!(work)).await {
         Either::Left(_) => None,
         Either::Right((output, _)) => Some(output),
     }
 }
 
-/// Uses the lane as a session does.
-async fn session(mut lane: Lane<Question>, server: &Fake) {
+/// Uses the batcher as a session does.
+async fn session(mut batcher: Batcher<Question>, server: &Fake) {
     loop {
-        lane.has_calls().await;
-        dawdle().await;
+        batcher.has_calls().await;
+        yield_randomly().await;
         if server.refuses() {
-            lane.refuse(&fault());
+            batcher.fail_waiting(&fault());
             continue;
         }
         let supervisor = async {
-            dawdle().await;
+            yield_randomly().await;
             if !server.loses_the_connection() {
                 std::future::pending::<()>().await;
             }
         };
-        select(pin!(supervisor), pin!(lane.serve(server))).await;
-        lane.recover(&fault());
+        select(pin!(supervisor), pin!(batcher.serve(server))).await;
+        batcher.retry(&fault());
     }
 }
 
-async fn caller(entrance: Arc<Entrance<Question>>, server: Arc<Fake>) {
+async fn caller(sender: Arc<Sender<Question>>, server: Arc<Fake>) {
     let setup = server.setup;
     for _ in 0..2 {
-        dawdle().await;
+        yield_randomly().await;
         let questions = Vec::from_iter((0..=choose(3)).map(|_| server.tick()));
         let began_at = server.tick();
-        let call = entrance.call(questions.iter().copied().map(Question).collect());
+        let call = sender.call(questions.iter().copied().map(Question).collect());
         let outcome = perhaps_dropped(setup.callers_give_up, call).await;
         let times_sent = server.times_sent.lock().get(&questions[0]).copied();
         let losses = server.losses.load(SeqCst);
@@ -193,14 +193,14 @@ fn explore(setup: Setup) {
             batches: watch::Sender::new(0),
             times_sent: Mutex::default(),
         });
-        let (entrance, lane) = lane_with_room(ROOM);
-        let entrance = Arc::new(entrance);
-        let spawn = |_| spawn_local(caller(Arc::clone(&entrance), Arc::clone(&server)));
+        let (sender, batcher) = batcher_with_room(ROOM);
+        let sender = Arc::new(sender);
+        let spawn = |_| spawn_local(caller(Arc::clone(&sender), Arc::clone(&server)));
         let callers = Vec::from_iter((0..setup.callers).map(spawn));
-        // A task of its own, so that only the lane's own wakers rouse it.
+        // A task of its own, so that only the batcher's own wakers wake it.
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let serving = spawn_local(async move {
-            let serving = perhaps_dropped(setup.session_ends, session(lane, &server));
+            let serving = perhaps_dropped(setup.session_ends, session(batcher, &server));
             select(stopped, pin!(serving)).await;
         });
         for caller in callers {
@@ -233,7 +233,7 @@ fn one_lost_connection_fails_nobody() {
 }
 
 #[test]
-fn callers_behind_a_full_flight_get_their_turn() {
+fn callers_behind_the_most_batches_in_flight_get_their_turn() {
     explore(Setup {
         schedules: 10,
         callers: 5 * BATCHES_IN_FLIGHT,

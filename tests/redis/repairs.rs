@@ -26,7 +26,7 @@ async fn write_to_a_replaced_primary(cluster: &Cluster) -> (Shop, Shop) {
 }
 
 #[tokio::test]
-async fn a_write_to_a_replaced_primary_is_made_up_for_when_it_steps_down() {
+async fn a_write_to_a_replaced_primary_is_repaired_when_it_steps_down() {
     let cluster = Cluster::start_with(Redis::builder(), 1, true).await;
     let (_writer, reader) = write_to_a_replaced_primary(&cluster).await;
     let port = cluster.nodes()[1].port().to_string();
@@ -36,7 +36,7 @@ async fn a_write_to_a_replaced_primary_is_made_up_for_when_it_steps_down() {
 }
 
 #[tokio::test]
-async fn a_write_to_a_replaced_primary_is_made_up_for_when_it_dies() {
+async fn a_write_to_a_replaced_primary_is_repaired_when_it_dies() {
     let cluster = Cluster::start_with(Redis::builder(), 1, true).await;
     let (_writer, reader) = write_to_a_replaced_primary(&cluster).await;
     cluster.nodes()[0].kill();

@@ -17,8 +17,8 @@ const WOKEN: u8 = 2;
 /// Runs `future`, polling it again at once if it is woken while it is being polled.
 ///
 /// Batches and the connection's driver share a task and talk through channels. Tokio would send
-/// that task to the back of its queue, and rouse another thread, twice in each round trip.
-pub(crate) async fn settle<F: Future>(future: F) -> F::Output {
+/// that task to the back of its queue, and wake another thread, twice in each round trip.
+pub(crate) async fn poll_until_idle<F: Future>(future: F) -> F::Output {
     let mut future = pin!(future);
     let signal = Arc::new(Signal::default());
     let waker = Waker::from(Arc::clone(&signal));
@@ -28,8 +28,8 @@ pub(crate) async fn settle<F: Future>(future: F) -> F::Output {
             let state = &signal.state;
             state.swap(POLLING, AcqRel);
             let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
-            let rested = state.compare_exchange(POLLING, IDLE, AcqRel, Acquire);
-            if poll.is_ready() || rested.is_ok() {
+            let is_idle = state.compare_exchange(POLLING, IDLE, AcqRel, Acquire);
+            if poll.is_ready() || is_idle.is_ok() {
                 return poll;
             }
         }

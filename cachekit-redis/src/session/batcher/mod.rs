@@ -1,7 +1,6 @@
 //! Gathers concurrent calls into batches, with no timer.
 //!
-//! A batch is sent after all of its calls were made, so nobody shares an answer that is older
-//! than their call.
+//! A call never joins a batch that has been sent, so no answer is older than its call.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
@@ -13,21 +12,21 @@ use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::Request;
 use crate::error::Failure;
-use crate::requests::Request;
 
 #[cfg(test)]
 mod schedules;
 
 /// Further callers wait in their own futures, and so leave nothing behind when they give up.
 const QUEUE_LEN: usize = 4096;
-/// Enough that a distant server's round trip is never spent waiting for a turn.
+/// Enough to keep a connection to a distant server busy.
 const BATCHES_IN_FLIGHT: usize = 32;
 /// A batch takes no more callers once it is expected to move this many bytes of values.
 const BATCH_BYTES: usize = 256 * 1024;
-/// After a batch of no more callers than this, the next call does not wait for others to join it.
-/// A few callers gain more from keeping the server awake than from sharing a command.
-const CROWD: usize = 16;
+/// The next call waits for others to join it only after a batch of more callers than this. With
+/// fewer, sending at once is faster than sharing a command.
+const MANY_CALLERS: usize = 16;
 
 struct Call<R: Request> {
     requests: Vec<R>,
@@ -42,10 +41,10 @@ impl<R: Request> Call<R> {
     }
 }
 
-/// The callers' end of a lane.
-pub(crate) struct Entrance<R: Request>(mpsc::Sender<Call<R>>);
+/// The callers' end of a [`Batcher`].
+pub(crate) struct Sender<R: Request>(mpsc::Sender<Call<R>>);
 
-impl<R: Request> Entrance<R> {
+impl<R: Request> Sender<R> {
     pub fn is_closed(&self) -> bool {
         self.0.is_closed()
     }
@@ -77,29 +76,29 @@ impl<R: Request> Entrance<R> {
     }
 }
 
-/// The connection's end of a lane. It outlives any one connection.
-pub(crate) struct Lane<R: Request> {
+/// Takes calls from a queue and sends them in batches. It outlives any one connection.
+pub(crate) struct Batcher<R: Request> {
     queue: Queue<R>,
     /// Calls that were in flight when their connection ended.
-    stranded: Mutex<Vec<Call<R>>>,
+    unanswered: Mutex<Vec<Call<R>>>,
 }
 
-pub(crate) fn lane<R: Request>() -> (Entrance<R>, Lane<R>) {
-    lane_with_room(QUEUE_LEN)
+pub(crate) fn batcher<R: Request>() -> (Sender<R>, Batcher<R>) {
+    batcher_with_room(QUEUE_LEN)
 }
 
-fn lane_with_room<R: Request>(room: usize) -> (Entrance<R>, Lane<R>) {
+fn batcher_with_room<R: Request>(room: usize) -> (Sender<R>, Batcher<R>) {
     let (sender, inbox) = mpsc::channel(room);
     let queue = Queue {
         inbox,
         front: VecDeque::new(),
         answer_size: 0,
     };
-    let stranded = Mutex::default();
-    (Entrance(sender), Lane { queue, stranded })
+    let unanswered = Mutex::default();
+    (Sender(sender), Batcher { queue, unanswered })
 }
 
-impl<R: Request> Lane<R> {
+impl<R: Request> Batcher<R> {
     /// Completes once a call is waiting.
     pub async fn has_calls(&mut self) {
         std::future::poll_fn(|cx| self.queue.poll_has_calls(cx)).await;
@@ -107,11 +106,11 @@ impl<R: Request> Lane<R> {
 
     /// Sends calls to `server` until one finds that the connection must be replaced.
     pub async fn serve(&mut self, server: &R::Server) -> BackendError {
-        let Self { queue, stranded } = self;
+        let Self { queue, unanswered } = self;
         let mut in_flight = FuturesUnordered::<BoxFuture<'_, _>>::new();
-        // In a set, the pause ends only by its own waker, and not whenever the task is polled.
+        // In a set, so that only its own waker ends the pause, and not any poll of this task.
         let mut pause = FuturesUnordered::new();
-        let mut was_crowded = false;
+        let mut had_many_callers = false;
         std::future::poll_fn(|cx| {
             loop {
                 while !in_flight.is_empty()
@@ -128,28 +127,28 @@ impl<R: Request> Lane<R> {
                 ready!(queue.poll_has_calls(cx));
                 // With other callers about, let those that are ready to run join in first. A lone
                 // caller never waits.
-                if pause.is_empty() && (was_crowded || !in_flight.is_empty()) {
+                if pause.is_empty() && (had_many_callers || !in_flight.is_empty()) {
                     pause.push(tokio::task::yield_now());
                 }
                 if !pause.is_empty() {
                     ready!(pause.poll_next_unpin(cx));
                 }
-                was_crowded = false;
+                had_many_callers = false;
                 while in_flight.len() < BATCHES_IN_FLIGHT
                     && let Some(calls) = queue.take_batch()
                 {
-                    was_crowded |= calls.len() > CROWD;
-                    in_flight.push(Flight { calls, stranded }.send(server).boxed());
+                    had_many_callers |= calls.len() > MANY_CALLERS;
+                    in_flight.push(SentBatch { calls, unanswered }.send(server).boxed());
                 }
             }
         })
         .await
     }
 
-    /// Gives the calls that were in flight one more try: their connection may have been dead, and
-    /// not known to be, since before they were made. The protocol lets any step arrive twice.
-    pub fn recover(&mut self, cause: &BackendError) {
-        for mut call in self.stranded.get_mut().drain(..) {
+    /// Queues the unanswered calls again, once each: their connection may have been dead before
+    /// they were made. The protocol lets any step arrive twice.
+    pub fn retry(&mut self, cause: &BackendError) {
+        for mut call in self.unanswered.get_mut().drain(..) {
             if std::mem::replace(&mut call.was_resent, true) {
                 call.fail(cause);
             } else if !call.answer.is_closed() {
@@ -159,7 +158,7 @@ impl<R: Request> Lane<R> {
     }
 
     /// Fails the calls that are waiting now.
-    pub fn refuse(&mut self, cause: &BackendError) {
+    pub fn fail_waiting(&mut self, cause: &BackendError) {
         let waiting = self.queue.front.len() + self.queue.inbox.len();
         for call in std::iter::from_fn(|| self.queue.pop()).take(waiting) {
             call.fail(cause);
@@ -178,7 +177,7 @@ struct Queue<R: Request> {
 impl<R: Request> Queue<R> {
     fn poll_has_calls(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.front.is_empty() {
-            // Once the entrance is gone no call will come, and the session ends by itself.
+            // Once the sender is gone no call will come, and the session ends by itself.
             let Some(call) = ready!(self.inbox.poll_recv(cx)) else {
                 return Poll::Pending;
             };
@@ -211,19 +210,19 @@ impl<R: Request> Queue<R> {
         (!calls.is_empty()).then_some(calls)
     }
 
-    /// Batches shrink at once when values grow, and widen again by degrees.
+    /// Batches shrink at once when values grow, and grow slowly when values shrink.
     fn expect(&mut self, answer_size: usize) {
         self.answer_size = answer_size.max(self.answer_size / 2);
     }
 }
 
-/// A batch that has been sent. Dropped unanswered, it leaves its calls to be sent again.
-struct Flight<'a, R: Request> {
+/// A batch that has been sent. If it is dropped unanswered, its calls are kept for a retry.
+struct SentBatch<'a, R: Request> {
     calls: Vec<Call<R>>,
-    stranded: &'a Mutex<Vec<Call<R>>>,
+    unanswered: &'a Mutex<Vec<Call<R>>>,
 }
 
-impl<R: Request> Flight<'_, R> {
+impl<R: Request> SentBatch<'_, R> {
     /// Returns the answers' mean size, or why the connection must be replaced.
     async fn send(mut self, server: &R::Server) -> Result<usize, BackendError> {
         let len = self.calls.iter().map(|call| call.requests.len()).sum();
@@ -250,10 +249,10 @@ impl<R: Request> Flight<'_, R> {
     }
 }
 
-impl<R: Request> Drop for Flight<'_, R> {
+impl<R: Request> Drop for SentBatch<'_, R> {
     fn drop(&mut self) {
         if !self.calls.is_empty() {
-            self.stranded.lock().append(&mut self.calls);
+            self.unanswered.lock().append(&mut self.calls);
         }
     }
 }

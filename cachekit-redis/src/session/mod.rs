@@ -1,0 +1,148 @@
+//! The task that connects, serves calls and reconnects: one for each runtime that uses a backend.
+//!
+//! A socket works only while the runtime that opened it runs. With its own connections, a runtime
+//! never depends on another one that has ended or is blocked.
+
+mod batcher;
+mod repoll;
+mod requests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use cachekit::backend::{BackendError, BackendErrorKind, Step};
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
+use tokio::task::AbortHandle;
+use tokio::time::sleep;
+
+pub(crate) use self::batcher::Sender;
+use self::batcher::{Batcher, batcher};
+use self::repoll::poll_until_idle;
+pub(crate) use self::requests::{PingAll, Request};
+use crate::connection::{Connector, PAUSE_AFTER_REFUSAL};
+use crate::topology::Primaries;
+use crate::topology::repairs::Repairs;
+
+const PAUSE_BEFORE_REPAIRS: Duration = Duration::from_millis(100);
+
+pub(crate) struct Session {
+    runtime: runtime::Id,
+    task: AbortHandle,
+    pub reads: Sender<Bytes>,
+    pub steps: Sender<Step>,
+    pub pings: Sender<PingAll>,
+}
+
+#[derive(Default)]
+pub(crate) struct Sessions {
+    all: ArcSwap<Vec<Arc<Session>>>,
+    starting: Mutex<()>,
+}
+
+impl Sessions {
+    /// Hands `call` the current runtime's session, started if need be.
+    pub fn with_current<T>(
+        &self,
+        connector: &Arc<Connector>,
+        call: impl FnOnce(&Session) -> T,
+    ) -> Result<T, BackendError> {
+        let runtime = Handle::try_current().map_err(|_| {
+            let message = "a RedisBackend must be used inside a Tokio runtime";
+            BackendError::new(BackendErrorKind::Other, message)
+        })?;
+        match find(&self.all.load(), &runtime) {
+            Some(session) => Ok(call(session)),
+            None => Ok(call(&self.start(connector, &runtime))),
+        }
+    }
+
+    fn start(&self, connector: &Arc<Connector>, runtime: &Handle) -> Arc<Session> {
+        let _one_at_a_time = self.starting.lock();
+        let mut all = self.all.load().to_vec();
+        if let Some(session) = find(&all, runtime) {
+            return Arc::clone(session);
+        }
+        let session = Arc::new(Session::start(Arc::clone(connector), runtime));
+        all.retain(|other| other.is_running());
+        all.push(Arc::clone(&session));
+        self.all.store(Arc::new(all));
+        session
+    }
+}
+
+fn find<'a>(all: &'a [Arc<Session>], runtime: &Handle) -> Option<&'a Arc<Session>> {
+    let id = runtime.id();
+    all.iter().find(|s| s.runtime == id && s.is_running())
+}
+
+impl Session {
+    fn start(connector: Arc<Connector>, runtime: &Handle) -> Self {
+        let (reads, read_batcher) = batcher();
+        let (steps, step_batcher) = batcher();
+        let (pings, ping_batcher) = batcher();
+        let serving = run(connector, read_batcher, step_batcher, ping_batcher);
+        Self {
+            runtime: runtime.id(),
+            task: runtime
+                .spawn(Box::pin(poll_until_idle(serving)))
+                .abort_handle(),
+            reads,
+            steps,
+            pings,
+        }
+    }
+
+    fn is_running(&self) -> bool {
+        !self.reads.is_closed()
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn run(
+    connector: Arc<Connector>,
+    mut reads: Batcher<Bytes>,
+    mut steps: Batcher<Step>,
+    mut pings: Batcher<PingAll>,
+) {
+    let repairs = Arc::new(Repairs::new(connector.config.keep_warm));
+    loop {
+        tokio::select! {
+            () = reads.has_calls() => {}
+            () = steps.has_calls() => {}
+            () = pings.has_calls() => {}
+            // A new primary needs the repairs even if no call comes.
+            () = sleep(PAUSE_BEFORE_REPAIRS), if !repairs.is_empty() => {}
+        }
+        match Primaries::connect(&connector, &repairs).await {
+            Ok((primaries, supervisor)) => {
+                let cause = tokio::select! {
+                    biased;
+                    cause = supervisor => cause,
+                    cause = steps.serve(&primaries) => cause,
+                    cause = reads.serve(&primaries) => cause,
+                    cause = pings.serve(&primaries) => cause,
+                };
+                tracing::debug!(target: "cachekit", %cause, "gave up a connection to Redis");
+                reads.retry(&cause);
+                steps.retry(&cause);
+                pings.retry(&cause);
+            }
+            Err(cause) => {
+                reads.fail_waiting(&cause);
+                steps.fail_waiting(&cause);
+                pings.fail_waiting(&cause);
+                if cause.kind() != BackendErrorKind::Unreachable {
+                    sleep(PAUSE_AFTER_REFUSAL).await;
+                }
+            }
+        }
+    }
+}

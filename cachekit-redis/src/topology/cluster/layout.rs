@@ -1,0 +1,93 @@
+//! Which node serves which keys.
+
+use std::collections::BTreeSet;
+
+use redis::{FromRedisValue, Value};
+
+use crate::config::Address;
+
+const SLOTS: u16 = 16_384;
+
+#[derive(Clone, Default)]
+pub(crate) struct Layout {
+    /// Each range's last slot, its first slot and its primary, in order.
+    ranges: Vec<(u16, u16, Address)>,
+    /// Primaries and replicas.
+    pub nodes: BTreeSet<Address>,
+}
+
+impl Layout {
+    /// From the reply of the node `asked` to `CLUSTER SLOTS`.
+    pub fn new(reply: &[Vec<Value>], asked: &Address) -> Self {
+        let mut layout = Self::default();
+        for range in reply {
+            if let [first, last, primary, replicas @ ..] = &range[..]
+                && let [Ok(first), Ok(last)] = [first, last].map(u16::from_redis_value_ref)
+                && let Some(primary) = node(primary, asked)
+            {
+                layout.ranges.push((last, first, primary.clone()));
+                let replicas = replicas.iter().filter_map(|replica| node(replica, asked));
+                layout.nodes.extend(replicas.chain([primary]));
+            }
+        }
+        layout.ranges.sort();
+        layout
+    }
+
+    pub fn primaries(&self) -> BTreeSet<&Address> {
+        self.ranges.iter().map(|(.., primary)| primary).collect()
+    }
+
+    pub fn owner(&self, key: &[u8]) -> Option<&Address> {
+        let slot = slot(key);
+        let place = self.ranges.partition_point(|(last, ..)| *last < slot);
+        let (_, first, primary) = self.ranges.get(place)?;
+        (*first <= slot).then_some(primary)
+    }
+}
+
+/// A key with a hash tag, which is non-empty text in its first braces, hashes as that text.
+fn slot(key: &[u8]) -> u16 {
+    let tag = key.iter().position(|byte| *byte == b'{').and_then(|open| {
+        let rest = &key[open + 1..];
+        Some(&rest[..rest.iter().position(|byte| *byte == b'}')?])
+    });
+    let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
+    crc16::State::<crc16::XMODEM>::calculate(hashed) % SLOTS
+}
+
+fn node(fields: &Value, asked: &Address) -> Option<Address> {
+    let [host, port, ..] = fields.as_sequence()? else {
+        return None;
+    };
+    let host = String::from_redis_value_ref(host).unwrap_or_default();
+    address(&host, u16::from_redis_value_ref(port).ok()?, asked)
+}
+
+/// The node that a redirect of the node `asked` names, as `host:port`.
+pub(super) fn redirect_target(text: &str, asked: &Address) -> Option<Address> {
+    let (host, port) = text.rsplit_once(':')?;
+    address(host, port.parse().ok()?, asked)
+}
+
+/// An empty `host` means that of the node that was asked.
+fn address(host: &str, port: u16, asked: &Address) -> Option<Address> {
+    let host = match (host, asked) {
+        ("", Address::Tcp { host, .. }) => host.clone(),
+        ("" | "?", _) => return None,
+        _ => host.trim_matches(['[', ']']).to_owned(),
+    };
+    Some(Address::Tcp { host, port })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::slot;
+
+    #[test]
+    fn slots_are_those_that_redis_gives() {
+        let keys = ["123456789", "a{123456789}{b}", "foo{}{bar}", "foo{{bar}}"];
+        let slots = keys.map(|key| slot(key.as_bytes()));
+        assert_eq!(slots, [0x31C3, 0x31C3, 8363, 4015]);
+    }
+}

@@ -1,0 +1,199 @@
+//! Redis Cluster: sends each key's command to its primary, and follows redirects.
+//!
+//! The redis crate's cluster client cannot do this for a cache. It relays change reports out of
+//! order with replies, and does not say which server answered.
+
+mod failover;
+mod layout;
+mod nodes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use cachekit::backend::{BackendError, Reading, Reply, Step};
+use foldhash::{HashMap, HashMapExt};
+use futures_util::future::{join_all, try_join_all};
+use redis::{RedisResult, pipe};
+
+use self::layout::Layout;
+pub(crate) use self::nodes::Nodes;
+use super::repairs::Repairs;
+use crate::config::Address;
+use crate::connection::{Connection, Connector};
+use crate::error::{Failure, explain, mentions};
+
+const RETRIES: u32 = 8;
+/// Multiplied by the number of tries so far.
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
+/// Refusals that pass within moments. A script meets a "non local key" if the key expires between
+/// two steps while its slot is moving.
+const TEMPORARY: [&str; 5] = [
+    "TRYAGAIN",
+    "CLUSTERDOWN",
+    "MASTERDOWN",
+    "LOADING",
+    "non local key",
+];
+
+pub(crate) struct Cluster {
+    connector: Arc<Connector>,
+    seeds: Vec<Address>,
+    nodes: Nodes,
+    layout: ArcSwap<Layout>,
+    refreshing: tokio::sync::Mutex<()>,
+    repairs: Arc<Repairs>,
+}
+
+impl Cluster {
+    pub async fn connect(
+        connector: &Arc<Connector>,
+        seeds: &[Address],
+        repairs: &Arc<Repairs>,
+    ) -> Result<Self, BackendError> {
+        let cluster = Self {
+            connector: Arc::clone(connector),
+            seeds: seeds.to_vec(),
+            nodes: Nodes::new(connector),
+            layout: ArcSwap::default(),
+            refreshing: tokio::sync::Mutex::default(),
+            repairs: Arc::clone(repairs),
+        };
+        cluster.refresh(&cluster.layout.load_full()).await?;
+        Ok(cluster)
+    }
+
+    /// One command for each key: an `MGET` may not span slots, or both nodes of a moving slot.
+    pub async fn read(&self, keys: &[&[u8]]) -> Result<Vec<Reading>, BackendError> {
+        let reads = keys.iter().map(|&key| {
+            self.send(key, move |connection, asking| async move {
+                connection.read(&[key], asking).await
+            })
+        });
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+    }
+
+    /// One script call for each key, with that key's steps in order.
+    pub async fn apply(&self, steps: &[&Step]) -> Result<Vec<Reply>, BackendError> {
+        let mut groups: Vec<Vec<usize>> = Vec::new();
+        let mut group_of_key = HashMap::with_capacity(steps.len());
+        for (index, step) in steps.iter().enumerate() {
+            let group = *group_of_key.entry(&step.key).or_insert(groups.len());
+            if group == groups.len() {
+                groups.push(Vec::new());
+            }
+            groups[group].push(index);
+        }
+        let calls = groups.iter().map(|group| async move {
+            let steps = &Vec::from_iter(group.iter().map(|&index| steps[index]));
+            let applied = self.send(&steps[0].key, move |connection, asking| async move {
+                let replies = connection.apply(steps, asking).await?;
+                // A node that is still importing its first slot is not listed as a primary yet.
+                if !asking {
+                    self.repairs.record(steps, &connection.address);
+                }
+                Ok(replies)
+            });
+            applied.await
+        });
+        // A shard that fails must not cancel the evictions that are on their way to the others.
+        let answers: Result<Vec<_>, _> = join_all(calls).await.into_iter().collect();
+        let mut replies = vec![Reply::Done; steps.len()];
+        for (&index, reply) in groups.iter().flatten().zip(answers?.into_iter().flatten()) {
+            replies[index] = reply;
+        }
+        Ok(replies)
+    }
+
+    /// Refreshes the layout first: a cache that distrusts Redis sends no keys to be redirected.
+    pub async fn ping_all_primaries(&self) -> Result<(), BackendError> {
+        self.refresh(&self.layout.load_full()).await?;
+        let layout = self.layout.load_full();
+        let ping = |address| async move {
+            let node = self.nodes.get(address);
+            node.connection().await?.ask::<()>(pipe().cmd("PING")).await
+        };
+        // Twice, since the first may only show that the connection was closed.
+        let pings = Vec::from_iter(layout.primaries().into_iter().map(|address| async move {
+            match ping(address).await {
+                Err(_) => ping(address).await,
+                pong => pong,
+            }
+        }));
+        try_join_all(pings).await.map(drop)
+    }
+
+    /// Runs `request` on the node that serves `key`, telling it whether to send `ASKING`.
+    async fn send<T, Sent: Future<Output = RedisResult<T>>>(
+        &self,
+        key: &[u8],
+        request: impl Fn(Arc<Connection>, bool) -> Sent,
+    ) -> Result<T, BackendError> {
+        let (mut redirect, mut asking) = (None, false);
+        let mut cause = None;
+        for tries in 0..=RETRIES {
+            let layout = self.layout.load_full();
+            let target = redirect.take();
+            let Some(address) = target.as_ref().or(layout.owner(key)) else {
+                self.refresh(&layout).await?;
+                continue;
+            };
+            let node = self.nodes.get(address);
+            let asks = std::mem::take(&mut asking);
+            let error = match node.connection().await {
+                Ok(connection) => match request(connection, asks).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(error) => error,
+                },
+                Err(refusal) => {
+                    _ = self.refresh(&layout).await;
+                    if self.layout.load().owner(key) == Some(address) {
+                        return Err(refusal);
+                    }
+                    cause = Some(refusal);
+                    continue;
+                }
+            };
+            cause = Some(explain(address, &error));
+            if let Some((target, _)) = error.redirect_node() {
+                redirect = layout::redirect_target(target, address);
+                asking = error.code() == Some("ASK");
+                if !asking {
+                    // The slot's new node will not report changes to what was read at the old one.
+                    self.connector.tracking.reset();
+                    _ = self.refresh(&layout).await;
+                }
+            } else if mentions(&error, &TEMPORARY)
+                || matches!(Failure::new(address, &error), Failure::Reconnect(_))
+            {
+                tokio::time::sleep(RETRY_PAUSE * (tries + 1)).await;
+                _ = self.refresh(&layout).await;
+            } else {
+                break;
+            }
+        }
+        Err(cause.unwrap_or_else(|| nodes::unserved("the cluster")))
+    }
+
+    /// Asks for a new layout, unless another request has done so since `outdated` was current.
+    async fn refresh(&self, outdated: &Arc<Layout>) -> Result<(), BackendError> {
+        let _one_at_a_time = self.refreshing.lock().await;
+        if !Arc::ptr_eq(outdated, &self.layout.load()) {
+            return Ok(());
+        }
+        let mut candidates = self.nodes.connected();
+        fastrand::shuffle(&mut candidates);
+        // Seeds before other known nodes: an old address may belong to another cluster by now.
+        for address in self.seeds.iter().chain(&outdated.nodes) {
+            if !candidates.contains(address) {
+                candidates.push(address.clone());
+            }
+        }
+        let answer = self.nodes.ask_layout(&candidates).await;
+        // After a failure, a copy, so that the requests that waited for this one do not each ask.
+        let layout = answer.as_ref().unwrap_or(outdated).clone();
+        self.nodes.follow(&layout);
+        self.layout.store(Arc::new(layout));
+        answer.map(drop)
+    }
+}

@@ -1,0 +1,124 @@
+//! The connections to a cluster's nodes, each opened when it is needed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cachekit::backend::{BackendError, BackendErrorKind};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use redis::pipe;
+use tokio::sync::SetOnce;
+use tokio::task::AbortHandle;
+
+use super::Layout;
+use crate::config::Address;
+use crate::connection::{Connection, Connector, HEAD_START, PAUSE_AFTER_REFUSAL, after};
+
+pub(crate) struct Nodes {
+    connector: Arc<Connector>,
+    all: Mutex<BTreeMap<Address, Arc<Node>>>,
+}
+
+/// One attempt to connect, and then its connection. Dropping it closes the connection.
+pub(super) struct Node {
+    opened: Arc<SetOnce<Result<Arc<Connection>, BackendError>>>,
+    task: AbortHandle,
+}
+
+impl Nodes {
+    pub fn new(connector: &Arc<Connector>) -> Self {
+        Self {
+            connector: Arc::clone(connector),
+            all: Mutex::default(),
+        }
+    }
+
+    /// Starts to connect, unless there is a connection or an attempt already.
+    pub(super) fn get(&self, address: &Address) -> Arc<Node> {
+        let mut all = self.all.lock();
+        if let Some(node) = all.get(address).filter(|node| !node.task.is_finished()) {
+            return Arc::clone(node);
+        }
+        let node = Arc::new(Node::start(Arc::clone(&self.connector), address.clone()));
+        all.insert(address.clone(), Arc::clone(&node));
+        node
+    }
+
+    pub(super) fn connected(&self) -> Vec<Address> {
+        let mut all = self.all.lock().clone();
+        all.retain(|_, node| matches!(node.opened.get(), Some(Ok(_))) && !node.task.is_finished());
+        all.into_keys().collect()
+    }
+
+    /// Connects to the primaries of `layout`, and disconnects from nodes that it does not list.
+    pub(super) fn follow(&self, layout: &Layout) {
+        (self.all.lock()).retain(|address, _| layout.nodes.contains(address));
+        for primary in layout.primaries() {
+            self.get(primary);
+        }
+    }
+
+    /// The layout according to the first of `candidates` to answer. Each has a head start on the
+    /// next.
+    pub async fn ask_layout(&self, candidates: &[Address]) -> Result<Layout, BackendError> {
+        let ask = |(place, address)| after(HEAD_START * place, self.layout_of(address));
+        let mut answers = FuturesUnordered::from_iter((0..).zip(candidates).map(ask));
+        let mut failures = Vec::new();
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(layout) => return Ok(layout),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        // A wrong password says more than a node that is down.
+        let is_unreachable = |error: &BackendError| error.kind() == BackendErrorKind::Unreachable;
+        let failure = failures.into_iter().min_by_key(is_unreachable);
+        Err(failure.unwrap_or_else(|| unserved("the cluster")))
+    }
+
+    async fn layout_of(&self, address: &Address) -> Result<Layout, BackendError> {
+        let node = self.get(address);
+        let connection = node.connection().await?;
+        let (reply,): (Vec<_>,) = connection.ask(pipe().cmd("CLUSTER").arg("SLOTS")).await?;
+        let layout = Some(Layout::new(&reply, address)).filter(|layout| !layout.nodes.is_empty());
+        layout.ok_or_else(|| unserved(address))
+    }
+}
+
+pub(super) fn unserved(asked: impl std::fmt::Display) -> BackendError {
+    let message = format!("{asked} knows of no node that serves a slot");
+    BackendError::new(BackendErrorKind::Unreachable, message)
+}
+
+impl Node {
+    fn start(connector: Arc<Connector>, address: Address) -> Self {
+        let opened = Arc::new(SetOnce::new());
+        let outcome = Arc::clone(&opened);
+        let task = tokio::spawn(async move {
+            match Connection::open(&connector, &address).await {
+                Ok((connection, supervisor)) => {
+                    _ = outcome.set(Ok(connection));
+                    let cause = supervisor.await;
+                    tracing::debug!(target: "cachekit", %cause, "gave up a connection to Redis");
+                }
+                Err(cause) => {
+                    _ = outcome.set(Err(cause));
+                    tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
+                }
+            }
+        });
+        let task = task.abort_handle();
+        Self { opened, task }
+    }
+
+    pub async fn connection(&self) -> Result<Arc<Connection>, BackendError> {
+        self.opened.wait().await.clone()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
