@@ -163,7 +163,8 @@ pub use cachekit_macros::puts;
 /// ```
 ///
 /// Each attribute inherits the options that it takes and does not give itself. `option = None`
-/// cancels one. Only one single-key reader and one batch may inherit the `key`.
+/// cancels one. Only one single-key reader and one batch may inherit the `key`. `#[evicts]` does
+/// not inherit `when`.
 ///
 #[doc(inline)]
 pub use cachekit_macros::cache_config;

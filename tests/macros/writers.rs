@@ -221,3 +221,41 @@ async fn methods_inherit_the_blocks_options_unless_they_give_their_own() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn an_inherited_when_stops_no_eviction() {
+    struct Instance {
+        is_caching: bool,
+    }
+
+    #[cache_config(key = "item:{id}", when = self.is_caching)]
+    impl Instance {
+        #[cached]
+        async fn find(&self, id: i64) -> u32 {
+            run()
+        }
+
+        #[puts(tags = ["items"])]
+        async fn save(&self, id: i64) -> u32 {
+            run()
+        }
+
+        #[evicts(tags = ["items"])]
+        async fn delete(&self, id: i64) {}
+
+        #[evicts(when = !dry_run)]
+        async fn purge(&self, id: i64, dry_run: bool) {}
+    }
+
+    isolated(async {
+        let [on, off] = [true, false].map(|is_caching| Instance { is_caching });
+        assert_eq!((on.find(1).await, off.find(1).await), (1, 2));
+        assert_eq!(evicted_by(off.save(1)).await, ["#items", "item:1"]);
+        assert_eq!(on.find(1).await, 4, "the value of `save` is not stored");
+        assert_eq!(evicted_by(off.delete(1)).await, ["#items", "item:1"]);
+        assert_eq!(on.find(1).await, 5);
+        assert_eq!(evicted_by(off.purge(1, false)).await, ["item:1"]);
+        assert_eq!(evicted_by(on.purge(1, true)).await, [""; 0]);
+    })
+    .await;
+}

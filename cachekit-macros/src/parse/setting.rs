@@ -106,6 +106,8 @@ impl Settings {
         let inherited: Vec<_> = (defaults.0.into_iter())
             .filter(|default| default.attrs.contains(&attr) && !self.has(default.name))
             .filter(|default| !(places_transaction && matches!(default.name, "tx" | "autocommit")))
+            // An instance that does not cache must still evict the entries of those that do.
+            .filter(|default| !(attr == Evicts && default.name == "when"))
             .collect();
         self.0.extend(inherited);
     }
