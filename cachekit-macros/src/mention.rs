@@ -14,6 +14,8 @@ pub struct Mentions {
     /// Each name, and whether it stands whole rather than before a field or a method.
     names: Vec<(Ident, bool)>,
     pub templates: Vec<KeyTemplate>,
+    /// The variables that are written into a key whole, by a placeholder of their own name.
+    pub placeholders: Vec<Ident>,
 }
 
 impl Mentions {
@@ -79,8 +81,10 @@ impl Mentions {
     fn add_template(&mut self, template: KeyTemplate, given: &[Ident]) {
         for (_, place) in &template.slots {
             if !given.iter().any(|name| same(name, &place.root)) {
-                self.names
-                    .push((place.root.clone(), place.fields.is_empty()));
+                let is_whole = place.fields.is_empty();
+                self.names.push((place.root.clone(), is_whole));
+                self.placeholders
+                    .extend(is_whole.then(|| place.root.clone()));
             }
         }
         self.templates.push(template);

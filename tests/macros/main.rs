@@ -1,5 +1,6 @@
 //! The attributes, as users write them, on the memory backend and SQLite.
 
+mod bodies;
 mod check;
 mod frameworks;
 mod keys;

@@ -6,7 +6,7 @@ mod output;
 mod reader;
 mod writer;
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream};
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
@@ -153,14 +153,18 @@ impl Expansion<'_> {
 
     /// The user's statements as an async block that returns what the function does.
     fn body(&self) -> TokenStream {
-        let (block, hint) = (&self.function.body.block, self.return_hint());
-        let statements = block.stream();
-        let mut body = Group::new(Delimiter::Brace, quote!(#hint #statements));
-        body.set_span(block.span());
-        let returns = self.returns();
+        let (body, returns) = (self.async_block(TokenStream::new()), self.returns());
         match self.opaque_as_unit() {
-            None => quote!(async move #body),
-            Some(_) => quote!(#returns.decided_by(async move #body)),
+            None => body,
+            Some(_) => quote!(#returns.decided_by(#body)),
         }
+    }
+
+    /// Runs `first`, and then the user's statements. Those keep a block of their own, because an
+    /// item or a `use` in a block hides names in all of it.
+    fn async_block(&self, first: TokenStream) -> TokenStream {
+        let (block, hint) = (&self.function.body.block, self.return_hint());
+        // The label keeps `unused_braces` away from a body of one line.
+        quote_spanned!(at(block.span())=> async move { #hint #first '__cachekit_body: #block })
     }
 }

@@ -137,27 +137,19 @@ impl Expansion<'_> {
                 .bypass(#bypass) #schema #near #settings #(#tags)*
         };
 
-        let (hint, statements) = (self.return_hint(), self.function.body.block.stream());
         let variable = self.function.ids_pattern.as_ref();
         let variable = variable.map_or(quote!(#ids), |variable| quote!(#variable));
-        let load = quote! {
-            move |mut #missing| async move {
-                #hint
-                #[allow(clippy::shadow_unrelated, reason = "the missing ids replace all of them")]
-                let #variable = #list.argument_for(&mut #missing);
-                #statements
-            }
-        };
+        let body = self.async_block(quote! {
+            #[allow(clippy::shadow_unrelated, reason = "the missing ids replace all of them")]
+            let #variable = #list.argument_for(&mut #missing);
+        });
+        let load = quote!(move |mut #missing| #body);
         (outside, prepare, load)
     }
 
     fn classify_for_reader(&self) -> TokenStream {
         let options = self.options;
         let keyed = Mentions::of_keys(&options.keys);
-        let is_placeholder = |name| {
-            let mut slots = keyed.templates.iter().flat_map(|template| &template.slots);
-            slots.any(|(_, place)| place.fields.is_empty() && same(&place.root, name))
-        };
         let ids = options.batch(self.attr);
         let key = local("key", Span::call_site());
         let classify = self.classify(|argument| {
@@ -177,7 +169,7 @@ impl Expansion<'_> {
                 }
             } else if !keyed.has_whole(name) {
                 needs_probe("outside_key")
-            } else if is_placeholder(name) {
+            } else if keyed.placeholders.iter().any(|p| same(p, name)) {
                 Check::new("in_key")
             } else {
                 Check::new("in_reader")
