@@ -19,6 +19,8 @@ pub struct DeclaredTemplate {
     pub text: &'static str,
     /// The placeholders that are known to be integers.
     pub integers: &'static [&'static str],
+    /// Whether a placeholder's type is one whose equal values can make different keys.
+    pub many_spellings: bool,
 }
 
 #[doc(hidden)]
@@ -33,8 +35,8 @@ inventory::collect!(Declaration);
 
 /// Compares the key templates of every annotated function in the program. Run it in a test.
 ///
-/// It finds writers whose key or tag matches no reader's, which is usually a typo, and readers
-/// whose keys can be the same.
+/// It finds writers whose key or tag matches no reader's, which is usually a typo, readers whose
+/// keys can be the same, and placeholders whose equal values can make different keys.
 ///
 /// ```standalone_crate
 /// use cachekit::{KeyCheck, cached, evicts};
@@ -68,6 +70,9 @@ pub enum KeyProblem {
     UnreadTag(TemplateUse),
     /// Two readers can make the same key, and would then return each other's values.
     Collision(TemplateUse, TemplateUse),
+    /// A placeholder is a decimal, or a time with an offset. Equal values such as `1.5` and `1.50`
+    /// make different keys, so a writer can miss a reader's entry.
+    ManySpellings(TemplateUse),
 }
 
 /// A template in a function's attribute.
@@ -109,8 +114,10 @@ impl KeyCheck {
             .partition(|declared| declared.access == Access::Writer);
         let read_keys = patterns(&readers, |reader| reader.keys);
         let read_tags = patterns(&readers, |reader| reader.tags);
+        let written_keys = patterns(&writers, |writer| writer.keys);
+        let written_tags = patterns(&writers, |writer| writer.tags);
 
-        let unread = |written: Vec<Pattern>, read: &[Pattern]| -> Vec<TemplateUse> {
+        let unread = |written: &[Pattern], read: &[Pattern]| -> Vec<TemplateUse> {
             let unread = written
                 .iter()
                 .filter(|w| !read.iter().any(|r| r.overlaps(w)));
@@ -118,8 +125,8 @@ impl KeyCheck {
                 .filter_map(|pattern| self.reportable(pattern))
                 .collect()
         };
-        let keys = unread(patterns(&writers, |writer| writer.keys), &read_keys);
-        let tags = unread(patterns(&writers, |writer| writer.tags), &read_tags);
+        let keys = unread(&written_keys, &read_keys);
+        let tags = unread(&written_tags, &read_tags);
         let mut problems: Vec<_> = keys.into_iter().map(KeyProblem::UnreadKey).collect();
         problems.extend(tags.into_iter().map(KeyProblem::UnreadTag));
 
@@ -133,6 +140,10 @@ impl KeyCheck {
                 }
             }
         }
+        let all = [read_keys, read_tags, written_keys, written_tags];
+        let spelled = all.iter().flatten().filter(|p| p.template.many_spellings);
+        let spelled = spelled.filter_map(|pattern| self.reportable(pattern));
+        problems.extend(spelled.map(KeyProblem::ManySpellings));
         problems.sort();
         problems
     }
@@ -161,7 +172,7 @@ impl KeyCheck {
     }
 
     fn reportable(&self, pattern: &Pattern) -> Option<TemplateUse> {
-        let template = pattern.text.to_owned();
+        let template = pattern.template.text.to_owned();
         (!self.ignored.contains(&template)).then_some(TemplateUse {
             function: pattern.owner.function,
             location: pattern.owner.location,
@@ -198,6 +209,12 @@ impl fmt::Display for KeyProblem {
                 who(other),
                 other.template
             ),
+            Self::ManySpellings(key) => write!(
+                f,
+                "{} puts a decimal or a time with an offset in {:?}, so equal values can make different keys: give `key!` one spelling, such as `price = price.normalize()` or the time in UTC",
+                who(key),
+                key.template
+            ),
         }
     }
 }
@@ -205,7 +222,7 @@ impl fmt::Display for KeyProblem {
 /// The keys that one template can make.
 struct Pattern {
     owner: &'static Declaration,
-    text: &'static str,
+    template: &'static DeclaredTemplate,
     segments: Vec<Segment>,
 }
 
@@ -225,7 +242,7 @@ fn patterns(
     let of_owner = |&owner| {
         templates(owner).iter().map(move |template| Pattern {
             owner,
-            text: template.text,
+            template,
             segments: (template.text.split(':'))
                 .map(|text| Segment::new(text, template.integers))
                 .collect(),

@@ -41,6 +41,23 @@ mod mistaken {
     }
 }
 
+mod spellings {
+    use std::collections::HashMap;
+
+    use cachekit::{cached, evicts, key};
+    use chrono::{DateTime, FixedOffset, Utc};
+    use rust_decimal::Decimal;
+
+    functions! {
+        #[cached(key = "plain:{price}")] plain(price: Decimal);
+        #[evicts(key = key!("plain:{limit}"))] in_macro(limit: Option<&Decimal>);
+        #[cached(for price in _prices, key = "each:{price}")] each(_prices: &[Decimal]) -> HashMap<Decimal, ()>;
+        #[cached(key = "since:{id}", tags = ["at:{time}"], skip(time))] since(id: u8, time: DateTime<FixedOffset>);
+        #[cached(key = "utc:{time}")] utc(time: DateTime<Utc>);
+        #[cached(key = key!("normal:{price}", price = price.normalize()), skip(price))] normal(price: Decimal);
+    }
+}
+
 fn within(module: &str) -> KeyCheck {
     KeyCheck::new().within(&format!("{}::{module}", module_path!()))
 }
@@ -71,6 +88,23 @@ fn typos_and_collisions_are_listed() {
             "order:{id} and order:{number}"
         ]
     );
+}
+
+#[test]
+fn placeholders_whose_equal_values_make_different_keys_are_listed() {
+    let problems = within("spellings").problems();
+    let messages: Vec<_> = problems.iter().map(KeyProblem::to_string).collect();
+    let templates = [
+        "each:{price}",
+        "plain:{limit}",
+        "plain:{price}",
+        "at:{time}",
+    ];
+    assert_eq!(messages.len(), templates.len(), "{messages:#?}");
+    for (message, template) in messages.iter().zip(templates) {
+        assert!(message.contains(template), "{message}");
+        assert!(message.contains("normalize()"), "{message}");
+    }
 }
 
 #[test]

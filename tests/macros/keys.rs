@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use cachekit::{Key, KeyTemplate, cached, evicts, key};
 use fastrand::Rng;
+use rust_decimal::Decimal;
 use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::support::{isolated, run};
+use crate::support::{isolated, run, warnings};
 
 fn text(value: impl Serialize) -> String {
     key!("{value}").to_string()
@@ -361,4 +362,34 @@ async fn functions_of_one_name_in_one_module_have_different_default_keys() {
         }
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_decimal_keeps_its_text_and_trailing_zeros_are_warned_of_once() {
+    #[derive(Serialize)]
+    struct Query {
+        limit: Option<Decimal>,
+        note: &'static str,
+    }
+    let log = warnings(async {
+        let (price, whole) = (Decimal::new(150, 2), Decimal::new(150, 0));
+        let [padded, normal] = [price, price.normalize()].map(|limit| Query {
+            limit: Some(limit),
+            note: "1.50",
+        });
+        for _ in 0..2 {
+            assert_eq!(key!("direct:{price}").as_str(), "direct:1.50");
+            assert_eq!(key!("field:{padded.limit}").as_str(), "field:1.50");
+            assert!(key!("inside:{padded}").is_usable());
+            assert!(key!("sound:{normal}:{whole}").is_usable());
+        }
+    })
+    .await;
+    assert_eq!(log.lines().count(), 3, "{log}");
+    for (line, template) in log.lines().zip(["direct:", "field:", "inside:"]) {
+        assert!(
+            line.contains(template) && line.contains("normalize()"),
+            "{line}"
+        );
+    }
 }

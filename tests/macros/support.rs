@@ -1,9 +1,13 @@
 //! Gives each test a cache of its own, and counts the bodies that run.
 
 use std::cell::Cell;
+use std::sync::OnceLock;
 
 use cachekit::{Cache, EntryState, Key};
 use serde::{Deserialize, Serialize};
+use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
+use tracing::{Dispatch, Level};
 
 tokio::task_local! {
     static RUNS: Cell<u32>;
@@ -41,6 +45,18 @@ pub async fn evicted_by(write: impl Future) -> Vec<String> {
     let mut evicted = recording.evictions();
     evicted.sort();
     evicted
+}
+
+/// The warnings that are logged during `test`, one to a line.
+pub async fn warnings(test: impl Future<Output = ()>) -> String {
+    // With a single subscriber, tracing lets other tests' threads switch its events off.
+    static SECOND: OnceLock<Dispatch> = OnceLock::new();
+    SECOND.get_or_init(|| Dispatch::new(NoSubscriber::new()));
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_max_level(Level::WARN);
+    let subscriber = subscriber.with_writer(log.reopen().unwrap()).finish();
+    test.with_subscriber(subscriber).await;
+    std::fs::read_to_string(log).unwrap()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -62,7 +62,7 @@ impl Expansion<'_> {
             let span = at(name.span());
             let (private, caller_tx) = (self.private(span), caller_tx(span));
             let class = local(&format!("class{place}"), span);
-            let probe = match self.is_named_like_a_transaction(argument) {
+            let probe = match self.type_name_ends_with(argument, TRANSACTION_NAMES) {
                 true => Ident::new("argument_named_like_tx", span),
                 false => Ident::new("argument", span),
             };
@@ -99,16 +99,11 @@ impl Expansion<'_> {
         }
     }
 
-    fn is_named_like_a_transaction(&self, argument: &Argument) -> bool {
-        let Some(declared) = &argument.declared else {
-            return false;
-        };
-        let mentions = Mentions::of_type(declared, &self.function.signature.generics);
-        mentions.names().map(Ident::to_string).any(|name| {
-            TRANSACTION_NAMES
-                .iter()
-                .any(|ending| name.ends_with(ending))
-        })
+    /// Whether a name in the argument's type, or in that type's bounds, has one of these endings.
+    pub(super) fn type_name_ends_with(&self, argument: &Argument, endings: &[&str]) -> bool {
+        let mentions = Mentions::of_type(&argument.declared, &self.function.signature.generics);
+        let mut names = mentions.names().map(Ident::to_string);
+        names.any(|name| endings.iter().any(|ending| name.ends_with(ending)))
     }
 }
 

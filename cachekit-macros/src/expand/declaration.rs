@@ -2,11 +2,17 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
+use syn::Ident;
 use syn::ext::IdentExt;
 
 use super::Expansion;
 use crate::mention::Mentions;
+use crate::names::same;
 use crate::parse::{Attr, KeySpec};
+
+/// Endings of the names of types whose equal values serialize differently: `1.5` and `1.50`, or one
+/// instant in two time zones.
+const MANY_SPELLINGS: &[&str] = &["Decimal", "FixedOffset", "OffsetDateTime", "Zoned"];
 
 impl Expansion<'_> {
     pub(super) fn declaration(&self) -> TokenStream {
@@ -43,13 +49,32 @@ impl Expansion<'_> {
             let arguments = self.function.arguments.iter();
             let integers = arguments.filter(|argument| is_plain && argument.is_integer());
             let integers: Vec<_> = integers.map(|a| a.name.unraw().to_string()).collect();
-            for template in Mentions::of_keys([key]).templates {
+            let mentions = Mentions::of_keys([key]);
+            let many_spellings = mentions
+                .placeholders
+                .iter()
+                .any(|p| self.has_many_spellings(p));
+            for template in mentions.templates {
                 let text = template.literal.value();
-                declared.push(
-                    quote!(#private::DeclaredTemplate { text: #text, integers: &[#(#integers),*] }),
-                );
+                declared.push(quote! {
+                    #private::DeclaredTemplate { text: #text, integers: &[#(#integers),*], many_spellings: #many_spellings }
+                });
             }
         }
         declared
+    }
+
+    fn has_many_spellings(&self, placeholder: &Ident) -> bool {
+        let is_item = self
+            .options
+            .item_variables()
+            .iter()
+            .any(|item| same(item, placeholder));
+        let name = match &self.options.each {
+            Some(each) if is_item => each.argument(),
+            _ => Some(placeholder),
+        };
+        let argument = name.and_then(|name| self.function.argument(name));
+        argument.is_some_and(|argument| self.type_name_ends_with(argument, MANY_SPELLINGS))
     }
 }

@@ -1,9 +1,8 @@
 //! Puts a template's literal text and its arguments together.
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::sync::LazyLock;
 
-use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::encode::{Encoder, Unencodable};
@@ -32,7 +31,7 @@ impl KeyBuilder {
     #[inline]
     pub fn slot<T: Serialize + ?Sized>(&mut self, before: &str, argument: &T) -> &mut Self {
         self.literal(before);
-        if let Err(failure) = argument.serialize(Encoder::new(&mut self.text)) {
+        if let Err(failure) = Encoder::new(&mut self.text).encode(argument) {
             self.fail(failure);
         }
         self
@@ -44,6 +43,8 @@ impl KeyBuilder {
         self.literal(tail);
         if let Some(failure) = self.failure {
             self.text = unusable(self.template, failure);
+        } else if self.text.has_padded_decimal {
+            warn_of_padded_decimal(self.template);
         }
         Key {
             text: self.text.fitted(),
@@ -63,11 +64,31 @@ impl KeyBuilder {
     }
 }
 
+type Templates = LazyLock<papaya::HashSet<&'static str, foldhash::fast::RandomState>>;
+
+/// Adds `template`. It takes no lock, because every later call with that template comes here too.
+fn is_new(seen: &Templates, template: &'static str) -> bool {
+    let seen = seen.pin();
+    !seen.contains(template) && seen.insert(template)
+}
+
+// Trimming the zeros would change the key's text, and releases would miss each other's entries.
+#[cold]
+fn warn_of_padded_decimal(template: &'static str) {
+    static WARNED: Templates = LazyLock::new(Default::default);
+    if is_new(&WARNED, template) {
+        tracing::warn!(
+            target: "cachekit",
+            template,
+            "a key holds a decimal with trailing zeros, so an equal one can name another entry: pass it through `normalize()` in every reader and writer"
+        );
+    }
+}
+
 #[cold]
 fn unusable(template: &'static str, failure: Unencodable) -> Text {
-    static WARNED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let first_time = WARNED.lock().insert(template);
-    if first_time {
+    static WARNED: Templates = LazyLock::new(Default::default);
+    if is_new(&WARNED, template) {
         tracing::warn!(
             target: "cachekit",
             template,

@@ -15,6 +15,8 @@ const MAX_UNHASHED_LEN: usize = 16 << 20;
 pub(super) struct Text {
     inline: ArrayString<MAX_LEN>,
     spilled: Option<String>,
+    /// Whether it holds a decimal such as `1.50`, which an equal one would write differently.
+    pub(super) has_padded_decimal: bool,
 }
 
 impl Text {
@@ -23,6 +25,7 @@ impl Text {
         Self {
             inline: ArrayString::new(),
             spilled: None,
+            has_padded_decimal: false,
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod compound;
 
+use std::any::type_name;
 use std::fmt::{self, Display, Write};
 
 use serde::ser::{self, Serialize, SerializeSeq, Serializer};
@@ -54,6 +55,8 @@ pub(super) struct Encoder<'a> {
     enclosed: bool,
     /// The `Some`s directly around this value.
     somes: u8,
+    /// Whether this value's type is named like a decimal.
+    is_decimal: bool,
 }
 
 impl<'a> Encoder<'a> {
@@ -64,7 +67,14 @@ impl<'a> Encoder<'a> {
             depth: 0,
             enclosed: false,
             somes: 0,
+            is_decimal: false,
         }
+    }
+
+    #[inline]
+    pub(super) fn encode<T: Serialize + ?Sized>(mut self, value: &T) -> Encoded {
+        self.is_decimal = type_name::<T>().ends_with("Decimal");
+        value.serialize(self)
     }
 
     #[inline]
@@ -85,12 +95,12 @@ impl<'a> Encoder<'a> {
 
     /// Writes a value between the brackets that this encoder has opened.
     fn member<T: Serialize + ?Sized>(&mut self, value: &T) -> Encoded {
-        value.serialize(Encoder {
-            out: self.out,
+        let inside = Encoder {
             depth: self.depth,
             enclosed: true,
-            somes: 0,
-        })
+            ..Encoder::new(self.out)
+        };
+        inside.encode(value)
     }
 
     #[inline]
@@ -107,7 +117,7 @@ impl<'a> Encoder<'a> {
 /// Whether a collection's equal values can iterate in different orders. Serde tells a set from a
 /// list by nothing but the type that it passes to `collect_seq`.
 fn is_unordered<Collection>() -> bool {
-    let name = std::any::type_name::<Collection>();
+    let name = type_name::<Collection>();
     let outermost = name.split_once('<').map_or(name, |(outer, _)| outer);
     outermost.ends_with("HashSet") || outermost.ends_with("BinaryHeap")
 }
@@ -153,6 +163,9 @@ impl<'a> Serializer for Encoder<'a> {
 
     #[inline]
     fn serialize_str(mut self, value: &str) -> Encoded {
+        if self.is_decimal && value.ends_with('0') && value.contains('.') {
+            self.out.has_padded_decimal = true;
+        }
         if !self.enclosed && !value.is_empty() {
             return Ok(write_escaped(self.out, value)?);
         }
@@ -179,7 +192,7 @@ impl<'a> Serializer for Encoder<'a> {
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(mut self, value: &T) -> Encoded {
         self.somes += 1;
-        value.serialize(self.deeper()?)
+        self.deeper()?.encode(value)
     }
 
     fn serialize_unit(self) -> Encoded {
@@ -201,7 +214,7 @@ impl<'a> Serializer for Encoder<'a> {
         _: &'static str,
         value: &T,
     ) -> Encoded {
-        value.serialize(self.deeper()?)
+        self.deeper()?.encode(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
