@@ -25,7 +25,7 @@ groups:
           severity: warning
         annotations:
           summary: Evictions from {{ $labels.cache }} failed on {{ $labels.instance }}.
-          description: Other instances may serve old values until the retries land. Do not kill this one before then.
+          description: Other instances may serve old values until the retries succeed. Do not kill this one before then.
 
       - alert: CachekitFollowerBehind
         expr: max by (job, cache, follower) (cachekit_lag_seconds) > 30
@@ -33,8 +33,8 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: The {{ $labels.follower }} follower of {{ $labels.cache }} is {{ $value | humanizeDuration }} behind.
-          description: The entries that it should evict stay stale for that long. Its log says why.
+          summary: Evictions by {{ $labels.follower }} in {{ $labels.cache }} are {{ $value | humanizeDuration }} behind.
+          description: Entries stay stale for that long. The log of the outbox relay or of CDC says why.
 
       - alert: CachekitFillsRefused
         expr: sum by (job, cache, template) (rate(cachekit_fills_refused_total[10m])) > sum by (job, cache, template) (rate(cachekit_fills_total[10m])) + 0.1
