@@ -1,12 +1,16 @@
-FROM rust:1-bookworm AS build
+ARG BUILD_IMAGE=rust:1-bookworm
+ARG RUN_IMAGE=debian:bookworm-slim
+
+FROM $BUILD_IMAGE AS build
+ARG PROFILE=release
 WORKDIR /src
 COPY . .
-RUN cargo build --release
+RUN cargo build --profile "$PROFILE" && cp target/*/product-service /
 
-FROM debian:bookworm-slim
+FROM $RUN_IMAGE
 # For `rediss://` URLs.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /src/target/release/product-service /usr/local/bin/
+COPY --from=build /product-service /usr/local/bin/
 USER nobody
 ENV LISTEN=0.0.0.0:3000
 EXPOSE 3000

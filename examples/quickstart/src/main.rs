@@ -10,7 +10,7 @@ use cachekit_redis::RedisBackend;
 use serde::{Deserialize, Serialize};
 use sqlx::{Sqlite, SqlitePool};
 
-#[derive(Clone, Debug, Serialize, Deserialize, sqlx::FromRow)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, sqlx::FromRow)]
 struct Product {
     name: String,
     cents: i64,
