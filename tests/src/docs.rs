@@ -1,4 +1,7 @@
 //! Compiles and runs the Rust examples in the manual.
+//!
+//! tests/system/installation compiles the guide, and fails if another page with an example is
+//! missing here.
 
 macro_rules! pages {
     ($($page:ident),*) => {$(

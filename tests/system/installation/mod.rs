@@ -1,4 +1,6 @@
-//! A crate outside the checkout can depend on cachekit in both ways that it is distributed.
+//! A crate outside the checkout can depend on cachekit in each way that it is distributed.
+
+mod pages;
 
 use std::fmt::Write;
 use std::fs;
@@ -14,7 +16,7 @@ pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// Kept between runs and shared by both tests, so that dependencies are compiled once.
+/// Kept between runs and shared by the tests, so that dependencies are compiled once.
 fn target_directory() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("installation")
 }
@@ -23,7 +25,9 @@ fn cargo(directory: &Path) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .current_dir(directory)
-        .env("CARGO_TARGET_DIR", target_directory());
+        .env("CARGO_TARGET_DIR", target_directory())
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .env("CARGO_INCREMENTAL", "0");
     cargo
 }
 
@@ -39,10 +43,6 @@ async fn run_application(name: &str, source: &str, rest: &str) {
         cachekit = {{ {source} }}
         cachekit-redis = {{ {source} }}
         tokio = {{ version = "1", features = ["macros", "rt"] }}
-
-        [profile.dev]
-        debug = false
-        incremental = false
 
         {rest}"#
     );
