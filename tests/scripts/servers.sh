@@ -1,4 +1,10 @@
-# Installs the servers that the harness starts. Sourced by tests/run.
+# Installs the servers that the harness starts. Sourced by tests/run, whose arguments it sees.
+
+# Only ignored tests use the other database releases, which are large.
+case " $* " in
+*" --ignored "* | *" --include-ignored "*) wants_database_releases=yes ;;
+*) wants_database_releases= ;;
+esac
 
 # Prints the path of a program, looking where the harness looks.
 find_program() {
@@ -12,6 +18,7 @@ install_system_servers() {
     find_program redis-server >/dev/null || missing+=(redis-server)
     find_program initdb >/dev/null || missing+=(postgresql)
     find_program mariadbd >/dev/null || missing+=(mariadb-server)
+    find_program pgbouncer >/dev/null || missing+=(pgbouncer)
     ((${#missing[@]})) || return 0
 
     ((EUID == 0)) || root=(sudo -n)
@@ -19,7 +26,7 @@ install_system_servers() {
         cat >&2 <<END
 The tests need these packages: ${missing[*]}
   Debian, Ubuntu: sudo apt-get install ${missing[*]}
-  Elsewhere: put redis-server, initdb, mariadbd and mariadb-install-db in PATH
+  Elsewhere: put redis-server, initdb, pgbouncer, mariadbd and mariadb-install-db in PATH
 END
         return 1
     fi
@@ -33,11 +40,21 @@ install_other_releases() {
     install_release redis-6.2 redis-server 6.2
     install_release redis-8 redis-server 8
     install_release valkey valkey-server '*'
+    [[ $wants_database_releases ]] || return 0
+
+    # Under root, Postgres runs as another user, who cannot enter root's home.
+    local cache=$HOME/.cache
+    ((EUID != 0)) || cache=/var/cache
+    install_release postgres-13 postgresql 13 postgres "$cache"
+    install_release postgres-18 postgresql 18 postgres "$cache"
+    install_release mysql-8.4 mysql-server 8.4 mysqld "$cache"
+    install_release mysql-9.6 mysql-server 9.6 mysqld "$cache"
 }
 
+# install_release NAME PACKAGE VERSION [PROGRAM [CACHE_DIRECTORY]]
 install_release() {
-    local prefix=${CACHEKIT_TEST_SERVERS:-$HOME/.cache/cachekit-tests}/$1 package=$2 version=$3
-    [[ -x $prefix/bin/$package ]] && return
+    local prefix=${CACHEKIT_TEST_SERVERS:-${5:-$HOME/.cache}/cachekit-tests}/$1 package=$2 version=$3
+    [[ -x $prefix/bin/${4:-$package} ]] && return
     if ! type -P micromamba >/dev/null; then
         echo "Without micromamba, $1 cannot be installed and will not be tested." >&2
         return

@@ -1,8 +1,10 @@
-//! Postgres and MariaDB servers.
+//! Postgres, MariaDB and MySQL servers.
 
 mod mysql;
+mod pgbouncer;
 mod postgres;
 mod postgres_replica;
+mod release;
 mod template;
 
 use std::sync::atomic::{AtomicU32, Ordering};

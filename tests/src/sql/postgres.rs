@@ -1,7 +1,7 @@
 //! One Postgres server.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -9,6 +9,7 @@ use nix::unistd::{User, geteuid};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool};
 use tokio::sync::OnceCell;
 
+use super::release::programs_of;
 use super::template::create_data_directory;
 use super::{owned, unused_database_name};
 use crate::host::{Server, require_program};
@@ -30,6 +31,7 @@ const SETTINGS: [&str; 9] = [
 #[derive(Debug)]
 pub struct Postgres {
     server: Server,
+    pub(super) programs: PathBuf,
     settings: Vec<String>,
 }
 
@@ -41,7 +43,16 @@ impl Postgres {
 
     /// Starts a server with more settings: `["wal_level=replica"]`.
     pub async fn start_with(settings: &[&str]) -> Self {
-        let postgres = Self::without_data(owned(settings));
+        Self::start_from(system_programs(), settings).await
+    }
+
+    /// Starts Postgres `"13"` or `"18"`. Only a test that is marked `#[ignore]` may.
+    pub async fn start_release(version: &str, settings: &[&str]) -> Self {
+        Self::start_from(programs_of(&format!("postgres-{version}")), settings).await
+    }
+
+    async fn start_from(programs: PathBuf, settings: &[&str]) -> Self {
+        let postgres = Self::without_data(programs, owned(settings));
         let mut initdb = postgres.tool("initdb");
         initdb.args([
             "--username=postgres",
@@ -50,7 +61,8 @@ impl Postgres {
             "--locale=C",
         ]);
         initdb.args(["--no-sync", "data"]);
-        create_data_directory(&postgres.data(), &Self::program("postgres"), initdb).await;
+        let program = postgres.programs.join("postgres");
+        create_data_directory(&postgres.data(), &program, initdb).await;
         postgres.restart().await;
         postgres
     }
@@ -64,10 +76,7 @@ impl Postgres {
 
     /// The path of one of Postgres's programs, such as `pgbench`.
     pub fn program(name: &str) -> PathBuf {
-        let initdb = require_program("initdb")
-            .canonicalize()
-            .expect("initdb exists");
-        initdb.with_file_name(name)
+        system_programs().join(name)
     }
 
     /// Its port on 127.0.0.1, which stays the same across restarts.
@@ -145,38 +154,40 @@ impl Postgres {
         self.server.log()
     }
 
-    pub(super) fn without_data(settings: Vec<String>) -> Self {
-        // On QUIT Postgres ends its children and frees its shared memory; on KILL it cannot.
-        let server = Server::new(Signal::SIGQUIT);
-        if let Some(user) = stand_in_for_root() {
-            let (uid, gid) = (user.uid.as_raw(), user.gid.as_raw());
-            std::os::unix::fs::chown(server.directory(), Some(uid), Some(gid)).expect("root may");
+    pub(super) fn without_data(programs: PathBuf, settings: Vec<String>) -> Self {
+        Self {
+            // On QUIT Postgres ends its children and frees its shared memory; on KILL it cannot.
+            server: Server::new(Signal::SIGQUIT),
+            programs,
+            settings,
         }
-        Self { server, settings }
     }
 
     fn data(&self) -> PathBuf {
         self.server.directory().join("data")
     }
 
-    pub(super) fn tool(&self, name: &str) -> Command {
-        let mut command = Command::new(Self::program(name));
-        command
-            .current_dir(self.server.directory())
-            .env("LC_ALL", "C");
-        if let Some(user) = stand_in_for_root() {
-            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
-        }
+    /// One of this server's own programs, such as `psql`, to be run in its directory.
+    pub fn tool(&self, name: &str) -> Command {
+        let mut command = Command::new(self.programs.join(name));
+        run_as_ordinary_user(command.env("LC_ALL", "C"), self.server.directory());
         command
     }
 }
 
-/// Postgres refuses to run as root.
-fn stand_in_for_root() -> Option<User> {
-    geteuid().is_root().then(|| {
-        User::from_name("nobody")
-            .ok()
-            .flatten()
-            .expect("a user `nobody`")
-    })
+fn system_programs() -> PathBuf {
+    let initdb = require_program("initdb").canonicalize();
+    initdb.expect("initdb exists").with_file_name("")
+}
+
+/// Postgres and PgBouncer refuse to run as root, so under root `nobody` gets the directory.
+pub(super) fn run_as_ordinary_user(command: &mut Command, directory: &Path) {
+    command.current_dir(directory);
+    if geteuid().is_root() {
+        let nobody = User::from_name("nobody").ok().flatten();
+        let nobody = nobody.expect("a user `nobody`");
+        let (uid, gid) = (nobody.uid.as_raw(), nobody.gid.as_raw());
+        std::os::unix::fs::chown(directory, Some(uid), Some(gid)).expect("root may");
+        command.uid(uid).gid(gid);
+    }
 }

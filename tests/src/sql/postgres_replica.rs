@@ -16,7 +16,7 @@ impl Postgres {
     pub async fn replica(&self) -> PostgresReplica {
         // With feedback, replay never has to cancel a query.
         let settings = ["cluster_name=replica", "hot_standby_feedback=on"];
-        let replica = Self::without_data(settings.map(String::from).into());
+        let replica = Self::without_data(self.programs.clone(), super::owned(&settings));
         let mut backup = replica.tool("pg_basebackup");
         backup.args([
             "--pgdata=data",
