@@ -36,7 +36,11 @@ impl Batch {
         for row in moved_from.into_iter().chain(new) {
             if self.add_row(rule, row, version).is_none() {
                 let table = &rule.table;
-                self.clear(|| format!("a change to {table} did not carry what its keys need"));
+                self.clear(|| {
+                    format!(
+                        "a change to {table} lacks a value for its keys, or has too many spellings"
+                    )
+                });
             }
         }
     }

@@ -15,7 +15,8 @@ use crate::error::Error;
 use crate::mysql;
 #[cfg(feature = "postgres")]
 use crate::postgres;
-use crate::source::{Source, connect_and_check, with_timeout};
+use crate::sample::Sample;
+use crate::source::{Source, require_ready, with_timeout};
 use crate::worker::{Status, Worker};
 
 /// How long the current batch may take after a request to stop.
@@ -109,15 +110,35 @@ impl Cdc {
     ///
     /// [`run`](Self::run) begins with the same check.
     pub async fn check(&self) -> Result<(), Error> {
-        let (name, rules) = (self.name(), &self.config.rules);
         with_source!(&self.address, |S, at| {
-            connect_and_check::<S>(at, name, rules).await.map(drop)
+            let mut source = with_timeout(S::connect(at, self.name())).await?;
+            require_ready(&mut source, &self.config.rules).await
         })
+    }
+
+    /// Reads one row of each table in the config, and gives the keys and tags that a change to it
+    /// would evict. If the service reads that row under none of them, its entry would stay stale.
+    ///
+    /// Keys hold the row's values, so treat them as you would the row.
+    pub async fn samples(&self) -> Result<Vec<Sample>, Error> {
+        let mut samples = Vec::new();
+        with_source!(&self.address, |S, at| {
+            let mut source = with_timeout(S::connect(at, self.name())).await?;
+            for rule in &self.config.rules {
+                let row = match with_timeout(source.sample(rule)).await {
+                    // Following needs no right to read the rows.
+                    Err(Error::Refused(_)) => None,
+                    row => row?,
+                };
+                samples.push(Sample::of(rule, row.as_ref()));
+            }
+        });
+        Ok(samples)
     }
 
     /// Follows the log until `stop` completes, then stores its position and returns.
     ///
-    /// It fails only at the start, for a fault that waiting would not mend, and logs that too.
+    /// It fails only at the start, for a fault that will not pass by itself, and logs that too.
     /// After that it logs failures and tries again. Dropping the future loses nothing: some
     /// evictions are repeated.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {

@@ -1,10 +1,9 @@
-//! A column's value, in every form that a Rust program may have put it into a key.
+//! A column's value, as each Rust type that may stand for the column writes it in a key.
 //!
-//! The log does not say which Rust type a reader used. Evicting a key that nobody reads is
-//! harmless and missing one is not, so where the usual types disagree a cell holds them all.
+//! The log does not say which type a reader used, so where the usual ones disagree a cell holds
+//! them all.
 
 use chrono::{Datelike, NaiveDate};
-use heck::ToPascalCase;
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -16,6 +15,8 @@ pub(crate) enum Spelling {
     Bool(bool),
     Integer(i128),
     Text(String),
+    /// The text of an enum's value.
+    Label(String),
     /// `time::Date`, unless that crate's `serde-human-readable` feature is on.
     OrdinalDate(i32, u32),
     Bytes(Vec<u8>),
@@ -40,16 +41,6 @@ impl Cell {
         Spelling::Text(text.to_owned()).into()
     }
 
-    /// Text that the database matches in any case, and that callers therefore often lower.
-    pub fn caseless_text(text: &str) -> Self {
-        Self::text(text).or(Spelling::Text(text.to_lowercase()))
-    }
-
-    /// An enum's label: as it is, and as a Rust variant that only the database driver renames.
-    pub fn label(label: &str) -> Self {
-        Self::text(label).or(Spelling::Text(label.to_pascal_case()))
-    }
-
     pub fn date(date: NaiveDate) -> Self {
         // Outside these years the date crates disagree on signs and padding.
         if !(0..=9999).contains(&date.year()) {
@@ -67,7 +58,11 @@ impl Cell {
     }
 
     pub fn or(mut self, spelling: Spelling) -> Self {
-        if !self.0.contains(&spelling) {
+        let is_known = |known: &Spelling| match (known, &spelling) {
+            (Spelling::Label(label), Spelling::Text(text)) => label == text,
+            _ => *known == spelling,
+        };
+        if !self.0.iter().any(is_known) {
             self.0.push(spelling);
         }
         self
@@ -77,20 +72,5 @@ impl Cell {
 impl From<Spelling> for Cell {
     fn from(spelling: Spelling) -> Self {
         Self(vec![spelling])
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_label_in_any_convention_gives_its_variants_name() {
-        for label in [
-            "in_stock", "IN_STOCK", "in-stock", "inStock", "InStock", "in stock",
-        ] {
-            let variant = Spelling::Text("InStock".into());
-            assert!(Cell::label(label).spellings().contains(&variant));
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! The config file: which keys and tags each table's rows have.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
@@ -11,6 +12,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::rule::{Column, Rule, TableName, Template};
+use crate::spelling::Spellings;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 
@@ -105,6 +107,8 @@ struct TableSyntax {
     #[serde(default)]
     tags: Vec<Spanned<String>>,
     version: Option<Spanned<String>>,
+    #[serde(default)]
+    spellings: BTreeMap<Spanned<String>, toml::Value>,
 }
 
 /// A list of tables, whose error for `[table]` names the fix.
@@ -145,17 +149,35 @@ impl TableSyntax {
                 .collect()
         };
         let (keys, tags) = (templates(&self.keys)?, templates(&self.tags)?);
+        for (name, value) in &self.spellings {
+            let is_named = |column: &&mut Column| column.name == *name.get_ref();
+            let Some(column) = columns.iter_mut().find(is_named) else {
+                let message = format!("no template of this table uses {:?}", name.get_ref());
+                return Err(lines.error_at(name, message));
+            };
+            let expected = "spellings are \"stored\", \"lowercase\", \"uppercase\", or stored \
+                values with their text in a key, such as { instock = \"InStock\" }";
+            column.spellings =
+                spellings(value).ok_or_else(|| lines.error_at(name, expected.into()))?;
+        }
         Ok(Rule {
             table,
             line: lines.line_of(&self.name),
             columns,
             keys,
             tags,
-            version: self.version.as_ref().map(|version| Column {
-                name: version.get_ref().clone(),
-                line: lines.line_of(version),
-            }),
+            version: (self.version.as_ref())
+                .map(|version| Column::new(version.get_ref(), lines.line_of(version))),
         })
+    }
+}
+
+fn spellings(value: &toml::Value) -> Option<Spellings> {
+    match value.as_str() {
+        Some("stored") => Some(Spellings::Stored),
+        Some("lowercase") => Some(Spellings::Lowercase),
+        Some("uppercase") => Some(Spellings::Uppercase),
+        _ => value.clone().try_into().ok().map(Spellings::Usual),
     }
 }
 
@@ -166,20 +188,26 @@ fn template(
     lines: &Lines,
 ) -> Result<Template, ConfigError> {
     let source = text.get_ref();
-    let parsed = KeyTemplate::parse(source)
-        .map_err(|error| lines.error_at(text, format!("in {source:?}: {error}")))?;
-    let mut index = |name: &str| {
+    // A column may have any name, and a placeholder only one that Rust allows.
+    let (mut plain, mut columns) = (String::new(), Vec::new());
+    for piece in source.split_inclusive('}') {
+        let Some((before, name)) = piece.strip_suffix('}').and_then(|p| p.split_once('{')) else {
+            plain += piece;
+            continue;
+        };
+        let name = name.strip_prefix("r#").unwrap_or(name);
+        let placeholder = name.replace(|c: char| !c.is_alphanumeric() && c != '{', "_");
+        plain += &format!("{before}{{{placeholder}}}");
         let found = known.iter().position(|column| column.name == name);
-        found.unwrap_or_else(|| {
-            known.push(Column {
-                name: name.to_owned(),
-                line: lines.line_of(text),
-            });
+        columns.push(found.unwrap_or_else(|| {
+            known.push(Column::new(name, lines.line_of(text)));
             known.len() - 1
-        })
-    };
+        }));
+    }
+    let parsed = KeyTemplate::parse(&plain)
+        .map_err(|error| lines.error_at(text, format!("in {source:?}: {error}")))?;
     Ok(Template {
-        columns: parsed.placeholders().map(&mut index).collect(),
+        columns,
         text: source.clone(),
         parsed,
     })
@@ -263,6 +291,15 @@ mod tests {
             ("\n[[table]]\nname = 'users'", 6, "no `keys` and no `tags`"),
             ("[[table]]\nkeys = ['a']", 4, "missing field `name`"),
             ("[[table]]\nname = 'a.b.c'", 5, "not a table's name"),
+            (
+                "spellings.sku = 'stored'",
+                4,
+                "no template of this table uses",
+            ),
+            ("[table.spellings]\nid = 'upper'", 5, "\"uppercase\""),
+            ("[table.spellings.id]\na = 1", 4, "instock = "),
+            ("tags = ['a:{}']", 4, "not a placeholder"),
+            ("tags = ['{a b}{c}']", 4, "share a segment"),
             ("[[tables]]", 4, "unknown field `tables`"),
         ];
         for (addition, line, words) in cases {

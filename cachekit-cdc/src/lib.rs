@@ -39,13 +39,16 @@ mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rule;
+mod sample;
 mod source;
+mod spelling;
 mod tls;
 mod worker;
 
 pub use cdc::{Cdc, remove};
 pub use config::{Config, ConfigError};
 pub use error::{Error, Problem};
+pub use sample::Sample;
 pub use worker::Status;
 
 #[cfg(doctest)]

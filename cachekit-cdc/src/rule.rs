@@ -7,9 +7,10 @@ use cachekit::{Key, KeyTemplate, Version};
 
 use crate::cell::Cell;
 use crate::error::Problem;
+use crate::spelling::Spellings;
 
 /// The most keys that one template may give one row, over all spellings of its columns.
-const MAX_SPELLINGS: usize = 256;
+const MAX_SPELLINGS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Rule {
@@ -27,6 +28,7 @@ pub(crate) struct Rule {
 pub(crate) struct Column {
     pub name: String,
     pub line: usize,
+    pub spellings: Spellings,
 }
 
 #[derive(Debug)]
@@ -54,6 +56,7 @@ pub(crate) trait ColumnType {
 /// A table's column, as the database describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TableColumn<T> {
+    /// Empty for a column that the database hides.
     pub name: String,
     pub type_name: String,
     pub kind: T,
@@ -81,13 +84,37 @@ impl Rule {
         self.indexes_among(&names_of(columns))
     }
 
+    /// Builds a row from the columns at `indexes`, which `cell` and `version` read.
+    pub fn row(
+        &self,
+        indexes: &ColumnIndexes,
+        cell: impl Fn(usize) -> Option<Cell>,
+        version: impl Fn(usize) -> Option<Version>,
+    ) -> Row {
+        let cells = self
+            .columns
+            .iter()
+            .zip(&indexes.cells)
+            .map(|(column, index)| {
+                column
+                    .spellings
+                    .of(index.and_then(&cell).unwrap_or(Cell::UNKNOWN))
+            });
+        Row {
+            cells: cells.collect(),
+            version: indexes.version.and_then(version),
+        }
+    }
+
     /// Checks that each column exists and has a type that its use allows.
     pub fn problems_with<T: ColumnType>(&self, columns: &[TableColumn<T>]) -> Vec<Problem> {
         let names = names_of(columns);
+        let shown = names.iter().copied().filter(|name| !name.is_empty());
+        let shown = shown.collect::<Vec<_>>().join(", ");
         let check = |column: &Column, suits: fn(&T) -> bool, otherwise: &str| {
             let (line, name, table) = (column.line, &column.name, &self.table);
             let fault = match column.index_among(&names).map(|index| &columns[index]) {
-                None => format!("does not exist; the columns are {}", names.join(", ")),
+                None => format!("does not exist; the columns are {shown}"),
                 Some(found) if !found.logged => "is generated, so it is not in the log".to_owned(),
                 Some(found) if suits(&found.kind) => return None,
                 Some(found) => format!("has the type {}, {otherwise}", found.type_name),
@@ -121,6 +148,9 @@ impl Hash for Rule {
             texts.hash(state);
         }
         self.version.as_ref().map(|column| &column.name).hash(state);
+        for column in &self.columns {
+            column.spellings.hash(state);
+        }
     }
 }
 
@@ -129,6 +159,14 @@ fn names_of<T>(columns: &[TableColumn<T>]) -> Vec<&str> {
 }
 
 impl Column {
+    pub fn new(name: &str, line: usize) -> Self {
+        Self {
+            name: name.to_owned(),
+            line,
+            spellings: Spellings::Usual(Default::default()),
+        }
+    }
+
     fn index_among(&self, names: &[&str]) -> Option<usize> {
         let in_any_case = |name: &&str| name.eq_ignore_ascii_case(&self.name);
         let exact = names.iter().position(|name| *name == self.name);

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use crate::batch::Batch;
 use crate::checkpoint::{Checkpoint, Checkpoints};
 use crate::error::{Error, Problem};
-use crate::rule::Rule;
+use crate::rule::{Row, Rule};
 
 /// How long one step may stall before the connections are dropped and made again. A database
 /// that is shutting down waits for its log's readers, so this must not be long.
@@ -24,8 +24,19 @@ pub(crate) trait Source: Sized {
     /// `name` tells apart the caches that follow one database.
     async fn connect(address: &Self::Address, name: &str) -> Result<Self, Error>;
 
+    /// Differs between any two servers that one URL may lead to.
+    async fn server_id(&mut self) -> Result<String, Error>;
+
+    /// Undoes any harm that an earlier run's setup does to the application's own writes.
+    async fn repair(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Checks the server, the privileges and the tables, and changes nothing.
     async fn check(&mut self, rules: &[Rule]) -> Result<Vec<Problem>, Error>;
+
+    /// Any one row of the rule's table, as the log would give it.
+    async fn sample(&mut self, rule: &Rule) -> Result<Option<Row>, Error>;
 
     /// Takes the lock that only one copy can hold, until the connection closes.
     async fn try_lock(&mut self) -> Result<bool, Error>;
@@ -37,20 +48,17 @@ pub(crate) trait Source: Sized {
         checkpoints: &mut Checkpoints,
     ) -> Result<Self::Log<'a>, Error>;
 
+    async fn close(self);
+
     /// Drops whatever `open` created in the database, and describes each thing.
     async fn remove(_address: &Self::Address, _name: &str) -> Result<Vec<String>, Error> {
         Ok(Vec::new())
     }
 }
 
-pub(crate) async fn connect_and_check<S: Source>(
-    address: &S::Address,
-    name: &str,
-    rules: &[Rule],
-) -> Result<S, Error> {
-    let mut source = with_timeout(S::connect(address, name)).await?;
-    Error::unless_empty(with_timeout(source.check(rules)).await?)?;
-    Ok(source)
+/// Fails if the check finds a problem.
+pub(crate) async fn require_ready(source: &mut impl Source, rules: &[Rule]) -> Result<(), Error> {
+    Error::unless_empty(with_timeout(source.check(rules)).await?)
 }
 
 /// Bounds one exchange with the database.

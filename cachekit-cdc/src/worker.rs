@@ -14,7 +14,7 @@ use crate::batch::{Batch, EvictedParts, eviction};
 use crate::checkpoint::Checkpoints;
 use crate::error::Error;
 use crate::rule::Rule;
-use crate::source::{Log, Review, STEP_TIMEOUT, Source, connect_and_check, with_timeout};
+use crate::source::{Log, Review, STEP_TIMEOUT, Source, require_ready, with_timeout};
 
 /// How long a batch waits for more changes. It saves round trips under load.
 const BATCH_DELAY: Duration = Duration::from_millis(2);
@@ -30,6 +30,8 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 const STANDBY_POLL: Duration = Duration::from_millis(250);
+/// How often a new connection shows where the URL leads.
+const URL_POLL: Duration = Duration::from_secs(5);
 /// How often a warning that keeps coming back is logged.
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
@@ -111,13 +113,23 @@ impl<'a> Worker<'a> {
     }
 
     async fn connect_and_follow<S: Source>(&mut self, address: &S::Address) -> Result<(), Error> {
-        let mut source: S = if *self.status.borrow() == Status::Starting {
-            connect_and_check(address, self.name, self.rules).await?
-        } else {
-            with_timeout(S::connect(address, self.name)).await?
-        };
+        let mut source = with_timeout(S::connect(address, self.name)).await?;
+        with_timeout(source.repair()).await?;
+        if *self.status.borrow() == Status::Starting {
+            require_ready(&mut source, self.rules).await?;
+        }
         // A copy that cannot evict must neither create a slot nor keep a standby waiting.
         self.cache.ping().await?;
+        let server_id = with_timeout(source.server_id()).await?;
+        tokio::select! {
+            () = url_has_moved::<S>(address, self.name, &server_id) => {
+                Err(Error::unavailable("its URL now leads to another server"))
+            }
+            result = self.lock_and_follow(source) => result,
+        }
+    }
+
+    async fn lock_and_follow(&mut self, mut source: impl Source) -> Result<(), Error> {
         self.wait_for_lock(&mut source).await?;
         let opening = timeout(OPEN_TIMEOUT, source.open(self.rules, &mut self.checkpoints));
         let too_slow = "its log did not open in time; is a long transaction in the way?";
@@ -299,6 +311,24 @@ impl<'a> Worker<'a> {
 enum Visible {
     Skipped,
     Decoded,
+}
+
+/// Completes once new connections reach another server than `server_id`.
+///
+/// A switchover moves a DNS name or a proxy, and the old primary may keep our connections open.
+async fn url_has_moved<S: Source>(address: &S::Address, name: &str, server_id: &str) {
+    loop {
+        sleep(URL_POLL).await;
+        let reached = with_timeout(async {
+            let mut source = S::connect(address, name).await?;
+            let id = source.server_id().await;
+            source.close().await;
+            id
+        });
+        if reached.await.is_ok_and(|id| id != server_id) {
+            return;
+        }
+    }
 }
 
 /// Decodes `first` and whatever follows it closely, up to the end of a transaction if it can.

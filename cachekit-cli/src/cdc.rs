@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use cachekit::Cache;
-use cachekit_cdc::Config;
+use cachekit_cdc::{Config, Sample};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
@@ -28,7 +28,7 @@ pub struct Cdc {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Check the config, the server, the privileges and the tables, and change nothing
+    /// Check the config, the server, the privileges and the tables, and show a row's keys
     Check,
     /// Drop the Postgres replication slot and publication
     Remove,
@@ -44,8 +44,13 @@ impl Cdc {
         match self.action {
             None => follow(options, load(path)?).await,
             Some(Action::Check) => {
-                check(options, load(path)?).await?;
-                options.output().print(&Checked { ready: true })
+                let cdc = without_redis(options, load(path)?)?;
+                cdc.check().await?;
+                let samples = cdc.samples().await?;
+                options.output().print(&Checked {
+                    ready: true,
+                    samples,
+                })
             }
             Some(Action::Remove) => {
                 // Only the config's `name` is needed, and the file may already be deleted.
@@ -68,11 +73,18 @@ pub fn load(path: &Path) -> Result<Config, Failure> {
     Config::load(path).map_err(Failure::usage)
 }
 
-/// Needs no Redis, because the check uses only the cache's namespace.
 pub async fn check(options: &Options, config: Config) -> Result<(), Failure> {
+    Ok(without_redis(options, config)?.check().await?)
+}
+
+/// The check uses only the cache's namespace.
+fn without_redis(options: &Options, config: Config) -> Result<cachekit_cdc::Cdc, Failure> {
     let cache = Cache::builder(cachekit::MemoryBackend::new()).namespace(options.namespace());
-    let cdc = cachekit_cdc::Cdc::new(cache.build(), options.database()?, config)?;
-    Ok(cdc.check().await?)
+    Ok(cachekit_cdc::Cdc::new(
+        cache.build(),
+        options.database()?,
+        config,
+    )?)
 }
 
 async fn follow(options: &Options, config: Config) -> Result<ExitCode, Failure> {
@@ -87,13 +99,37 @@ async fn follow(options: &Options, config: Config) -> Result<ExitCode, Failure> 
 #[derive(Serialize)]
 struct Checked {
     ready: bool,
+    samples: Vec<Sample>,
 }
 
 impl Report for Checked {}
 
 impl fmt::Display for Checked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the database is ready for change data capture")
+        writeln!(f, "the database is ready for change data capture")?;
+        for sample in &self.samples {
+            let table = one_line(&sample.table);
+            if !sample.has_row {
+                writeln!(
+                    f,
+                    "\n{table} has no row that this user may read, so no keys can be shown"
+                )?;
+                continue;
+            }
+            writeln!(f, "\na change to one row of {table} evicts:")?;
+            for (kind, texts) in [("key", &sample.keys), ("tag", &sample.tags)] {
+                texts
+                    .iter()
+                    .try_for_each(|text| writeln!(f, "  {kind} {text}"))?;
+            }
+            if sample.clears {
+                writeln!(
+                    f,
+                    "  the whole namespace, because some of the row's keys cannot be known"
+                )?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -19,7 +19,7 @@ use crate::batch::Batch;
 use crate::checkpoint::{Checkpoint, Checkpoints};
 use crate::error::Error;
 use crate::rule::Rule;
-use crate::source::{Log, Review, ServerClock, fingerprint, log_problems, with_timeout};
+use crate::source::{Log, Review, ServerClock, Source, fingerprint, log_problems, with_timeout};
 
 const MARIADB_GTID: u8 = 162;
 const MARIADB_COMPRESSED: RangeInclusive<u8> = 165..=171;
@@ -59,7 +59,7 @@ impl<'a> Binlog<'a> {
         rules: &'a [Rule],
         checkpoints: &Checkpoints,
     ) -> Result<Self, Error> {
-        let server = Server::read(&mut source).await?;
+        let server = Server::read_primary(&mut source).await?;
         // Before the catalog, so that any later change to the schema is in the stream.
         let end = binlog_status(&mut source.connection).await?.end;
         let committing = PendingCommits::before(&end, &server, &mut source.connection).await?;
@@ -236,7 +236,9 @@ impl Log for Binlog<'_> {
     async fn review(&mut self) -> Result<Review, Error> {
         // This also keeps the connection, and with it the lock, from timing out.
         self.clock = read_clock(&mut self.source).await?;
-        let mut changed = self.is_lost;
+        // A primary that is made a replica keeps the stream open.
+        let server = Server::read_primary(&mut self.source).await?;
+        let mut changed = self.is_lost || server.identity() != self.server.identity();
         if Instant::now() >= self.review_at {
             changed |=
                 Catalog::read(&mut self.source, &self.server, self.rules).await? != self.catalog;
@@ -265,7 +267,7 @@ impl Log for Binlog<'_> {
     }
 
     async fn close(self) {
-        let _ = self.source.connection.disconnect().await;
+        self.source.close().await;
         let _ = self.stream.close().await;
     }
 }

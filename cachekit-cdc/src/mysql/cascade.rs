@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use mysql_async::Conn;
 
 use super::catalog::{Name, read_columns};
+use super::column::Kind;
 use super::setup::select;
 use crate::error::Error;
-use crate::rule::TableName;
+use crate::rule::{TableColumn, TableName};
 
 /// Which changes to a parent table spread to its children.
 #[derive(Default, PartialEq, Hash)]
@@ -17,6 +18,7 @@ pub(super) struct Cascade {
     pub on_delete: bool,
     /// The indexes of the columns whose updates do.
     pub on_update: BTreeSet<usize>,
+    pub columns: Vec<TableColumn<Kind>>,
 }
 
 /// Finds every ancestor of `children` through acting foreign keys, and the tables on the way
@@ -58,6 +60,7 @@ pub(super) async fn trace(
             } else {
                 children.push(key.parent);
             }
+            cascade.columns = columns;
         }
     }
     Ok((cascades, hidden))

@@ -14,15 +14,16 @@ use super::cascade::{self, Cascade};
 use super::column::Kind;
 use super::setup::{Server, quoted, typed};
 use crate::error::{Error, Problem};
-use crate::rule::{Rule, TableColumn};
+use crate::rule::{Row, Rule, TableColumn};
 
 const COLUMNS: &str = "
-    SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, EXTRA
+    SELECT ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, EXTRA
     FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?
     ORDER BY ORDINAL_POSITION";
 
-const TABLE_TYPE: &str =
-    "SELECT TABLE_TYPE FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
+const TABLE: &str = "
+    SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM information_schema.TABLES
+    WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Name {
@@ -48,6 +49,7 @@ impl fmt::Display for Name {
 
 #[derive(PartialEq, Hash)]
 pub(super) struct Table {
+    /// In the case in which the server holds it.
     pub name: Name,
     /// Empty if the table does not exist, or the user cannot see it.
     pub columns: Vec<TableColumn<Kind>>,
@@ -66,29 +68,14 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub async fn read(source: &mut MySql, server: &Server, rules: &[Rule]) -> Result<Self, Error> {
-        let connection = &mut source.connection;
         let mut tables = Vec::new();
         for rule in rules {
-            let schema = rule.table.schema.as_deref().or(source.address.database());
-            let name = Name {
-                schema: schema.unwrap_or_default().to_owned(),
-                table: rule.table.name.clone(),
-            };
-            let kinds = connection
-                .exec(TABLE_TYPE, (&name.schema, &name.table))
-                .await?;
-            tables.push(Table {
-                is_view: typed::<String>(kinds)?
-                    .iter()
-                    .any(|kind| kind.contains("VIEW")),
-                columns: read_columns(connection, &name).await?,
-                name,
-            });
+            tables.push(Table::read(source, rule).await?);
         }
         let exposed = (tables.iter())
             .filter(|table| !table.columns.is_empty() && !table.is_view && !server.logs_cascades())
             .map(|table| table.name.clone());
-        let (cascades, hidden) = cascade::trace(connection, exposed.collect()).await?;
+        let (cascades, hidden) = cascade::trace(&mut source.connection, exposed.collect()).await?;
         Ok(Self {
             tables,
             cascades,
@@ -131,28 +118,69 @@ impl Catalog {
     }
 }
 
+impl Table {
+    pub async fn read(source: &mut MySql, rule: &Rule) -> Result<Self, Error> {
+        let schema = rule.table.schema.as_deref().or(source.address.database());
+        let given = (
+            schema.unwrap_or_default().to_owned(),
+            rule.table.name.clone(),
+        );
+        let found =
+            typed::<(String, String, String)>(source.connection.exec(TABLE, &given).await?)?;
+        let (schema, table, kind) =
+            (found.into_iter().next()).unwrap_or((given.0, given.1, String::new()));
+        let name = Name { schema, table };
+        Ok(Self {
+            columns: read_columns(&mut source.connection, &name).await?,
+            is_view: kind.contains("VIEW"),
+            name,
+        })
+    }
+
+    pub async fn sample(&self, rule: &Rule, connection: &mut Conn) -> Result<Option<Row>, Error> {
+        if self.columns.is_empty() {
+            return Ok(None);
+        }
+        let indexes = rule.indexes_in(&self.columns);
+        let selected = self.columns.iter().enumerate().map(|(index, column)| {
+            match indexes.cells.contains(&Some(index)) {
+                true => column.kind.as_in_the_binlog(&quoted(&column.name)),
+                false => "NULL".to_owned(),
+            }
+        });
+        let selected = selected.collect::<Vec<_>>().join(", ");
+        let sql = format!("SELECT {selected} FROM {} LIMIT 1", self.name);
+        let row: Option<mysql_async::Row> = connection.exec_first(sql, ()).await?;
+        Ok(row.map(|row| {
+            let cell = |index: usize| self.columns[index].kind.cell(row.as_ref(index)?);
+            rule.row(&indexes, cell, |_| None)
+        }))
+    }
+}
+
+/// The table's columns at their places in the binlog's rows. Those that the user may not see are
+/// in the rows too, and get an entry with no name.
 pub(super) async fn read_columns(
     connection: &mut Conn,
     name: &Name,
 ) -> Result<Vec<TableColumn<Kind>>, Error> {
-    type Fields = (
-        String,
-        String,
-        String,
-        Option<String>,
-        Option<String>,
-        String,
-    );
-    let rows = typed::<Fields>(
-        connection
-            .exec(COLUMNS, (&name.schema, &name.table))
-            .await?,
-    )?;
-    let describe = |(name, data_type, type_name, charset, collation, extra): Fields| TableColumn {
-        name,
-        kind: Kind::of(&data_type, &type_name, charset, collation.as_deref()),
-        type_name,
-        logged: !extra.contains("VIRTUAL"),
+    type Fields = (u16, String, String, String, Option<String>, String);
+    let rows = connection.exec(COLUMNS, (&name.schema, &name.table));
+    let hidden = TableColumn {
+        name: String::new(),
+        type_name: String::new(),
+        kind: Kind::Other,
+        logged: true,
     };
-    Ok(rows.into_iter().map(describe).collect())
+    let mut columns = Vec::new();
+    for (ordinal, name, data_type, type_name, charset, extra) in typed::<Fields>(rows.await?)? {
+        columns.resize(usize::from(ordinal).saturating_sub(1), hidden.clone());
+        columns.push(TableColumn {
+            name,
+            kind: Kind::of(&data_type, &type_name, charset),
+            type_name,
+            logged: !extra.contains("VIRTUAL"),
+        });
+    }
+    Ok(columns)
 }

@@ -23,7 +23,6 @@ pub(super) enum Kind {
     Year,
     Text {
         charset: String,
-        caseless: bool,
     },
     Enum(Vec<String>),
     /// The binlog drops the zeros that pad a `BINARY(n)` to its width.
@@ -34,22 +33,32 @@ pub(super) enum Kind {
     Date,
     DateTime,
     Timestamp,
+    /// MariaDB's format from before 10.1, whose width the binlog does not give.
+    OldFractionalTime {
+        width: usize,
+    },
     Other,
 }
 
 impl Kind {
-    pub fn of(
-        data_type: &str,
-        full_type: &str,
-        charset: Option<String>,
-        collation: Option<&str>,
-    ) -> Self {
+    pub fn of(data_type: &str, full_type: &str, charset: Option<String>) -> Self {
         let signed = !full_type.contains("unsigned");
         let arguments = full_type
             .split_once('(')
             .and_then(|(_, rest)| rest.rsplit_once(')'));
         let arguments = arguments.map_or("", |(arguments, _)| arguments);
         let integer = |bits| Self::Integer { bits, signed };
+        if full_type.contains("mariadb-5.3")
+            && let Ok(digits @ 1..=6) = arguments.parse::<usize>()
+        {
+            let widths = match data_type {
+                "time" => [4, 4, 5, 5, 5, 6],
+                "timestamp" => [5, 5, 6, 6, 7, 7],
+                _ => [6, 6, 7, 7, 7, 8],
+            };
+            let width = widths[digits - 1];
+            return Self::OldFractionalTime { width };
+        }
         match data_type {
             "tinyint" if arguments == "1" => Self::Flag { signed },
             "tinyint" => integer(8),
@@ -61,7 +70,6 @@ impl Kind {
             "year" => Self::Year,
             "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => Self::Text {
                 charset: charset.unwrap_or_default(),
-                caseless: collation.is_some_and(|name| name.ends_with("_ci")),
             },
             "enum" => Self::Enum(labels(arguments)),
             "binary" => Self::Bytes {
@@ -75,6 +83,16 @@ impl Kind {
             "datetime" => Self::DateTime,
             "timestamp" => Self::Timestamp,
             _ => Self::Other,
+        }
+    }
+
+    /// SQL that selects `column` in the form that [`cell`](Self::cell) reads.
+    pub fn as_in_the_binlog(&self, column: &str) -> String {
+        match self {
+            Self::Enum(_) => format!("CAST({column} + 0 AS SIGNED)"),
+            Self::Year => format!("CAST({column} + 0 AS CHAR)"),
+            Self::Uuid => format!("UNHEX(REPLACE({column}, '-', ''))"),
+            _ => column.to_owned(),
         }
     }
 
@@ -111,24 +129,20 @@ impl Kind {
             // The zero year is stored as 1900, which is not a year that the type allows.
             (Self::Year, Value::Bytes(digits)) if digits == b"1900" => Spelling::Integer(0).into(),
             (Self::Year, Value::Bytes(digits)) => Cell::text(str::from_utf8(digits).ok()?),
-            (Self::Text { caseless, .. }, Value::Bytes(bytes)) => {
-                match str::from_utf8(bytes).ok()? {
-                    text if *caseless => Cell::caseless_text(text),
-                    text => Cell::text(text),
-                }
-            }
+            (Self::Text { .. }, Value::Bytes(bytes)) => Cell::text(str::from_utf8(bytes).ok()?),
             (Self::Enum(_), Value::Int(0)) => Cell::text(""),
             (Self::Enum(labels), &Value::Int(number)) => {
                 let label = labels.get(usize::try_from(number).ok()? - 1)?;
                 // `information_schema` shows this for a character that it cannot hold.
-                (!label.contains('?')).then(|| Cell::label(label))?
+                (!label.contains('?')).then(|| Spelling::Label(label.clone()).into())?
             }
             (&Self::Bytes { width }, Value::Bytes(bytes)) => {
                 let bytes = padded(bytes, width);
                 let text = str::from_utf8(&bytes)
                     .ok()
                     .map(|text| Spelling::Text(text.into()));
-                text.into_iter().fold(Cell::bytes(bytes), Cell::or)
+                let swapped = swapped_uuid(&bytes).map(|uuid| Spelling::Text(uuid.to_string()));
+                (text.into_iter().chain(swapped)).fold(Cell::bytes(bytes), Cell::or)
             }
             (Self::Uuid, Value::Bytes(bytes)) => {
                 Cell::text(&Uuid::from_slice(&padded(bytes, 16)).ok()?.to_string())
@@ -150,6 +164,7 @@ impl Kind {
                     day.and_hms_micro_opt(hour.into(), minute.into(), second.into(), micros)?;
                 time.and_utc().timestamp_micros().into()
             }
+            (Self::Timestamp, &Value::Int(seconds)) => i128::from(seconds) * 1_000_000,
             (Self::Timestamp, Value::Bytes(text)) => {
                 let text = str::from_utf8(text).ok()?;
                 let (seconds, micros) = text.split_once('.').unwrap_or((text, "0"));
@@ -165,7 +180,10 @@ impl Kind {
 
 impl ColumnType for Kind {
     fn suits_a_key(&self) -> bool {
-        !matches!(self, Self::DateTime | Self::Timestamp | Self::Other)
+        !matches!(
+            self,
+            Self::DateTime | Self::Timestamp | Self::OldFractionalTime { .. } | Self::Other
+        )
     }
 
     fn suits_a_version(&self) -> bool {
@@ -192,6 +210,12 @@ fn integer(value: &Value, bits: u32, signed: bool) -> Option<i128> {
 
 fn date(year: u16, month: u8, day: u8) -> Option<NaiveDate> {
     NaiveDate::from_ymd_opt(year.into(), month.into(), day.into())
+}
+
+/// The UUID that `UUID_TO_BIN(uuid, 1)` stores as these bytes, with its time's high part first.
+fn swapped_uuid(bytes: &[u8]) -> Option<Uuid> {
+    let bytes: &[u8; 16] = bytes.try_into().ok()?;
+    Uuid::from_slice(&[&bytes[4..8], &bytes[2..4], &bytes[..2], &bytes[8..]].concat()).ok()
 }
 
 fn padded(bytes: &[u8], width: usize) -> Vec<u8> {

@@ -8,6 +8,7 @@ mod binlog;
 mod cascade;
 mod catalog;
 mod column;
+mod layout;
 mod position;
 mod rows;
 mod setup;
@@ -19,17 +20,18 @@ use mysql_async::prelude::Queryable;
 
 use crate::checkpoint::Checkpoints;
 use crate::error::{Error, Problem};
-use crate::rule::Rule;
+use crate::rule::{Row, Rule};
 use crate::source::{Source, object_name};
 pub(crate) use address::Address;
 use binlog::Binlog;
-use catalog::Catalog;
-use setup::Server;
+use catalog::{Catalog, Table};
+use setup::{Server, select_one};
 
 /// The timeout frees the lock of a copy that has hung or vanished, so that a standby takes over.
-/// The rest makes `SHOW CREATE TABLE` predictable.
+/// The rest makes the description of tables predictable and complete.
 const SETTINGS: &str = "SET NAMES utf8mb4, wait_timeout = 30, autocommit = 1, sql_mode = '', \
-                        sql_quote_show_create = 1, time_zone = '+00:00'";
+                        sql_quote_show_create = 1, time_zone = '+00:00' \
+                        /*!80030 , show_gipk_in_create_table_and_information_schema = ON */";
 
 /// The server's errors for a bad login, no such database, and missing privileges.
 const REFUSALS: [u16; 8] = [1044, 1045, 1049, 1130, 1142, 1143, 1227, 1698];
@@ -54,6 +56,13 @@ impl Source for MySql {
         })
     }
 
+    async fn server_id(&mut self) -> Result<String, Error> {
+        // Only MySQL runs the comment.
+        let id =
+            "SELECT CONCAT_WS(' ', @@hostname, @@port, @@server_id /*!80000 , @@server_uuid */)";
+        select_one(&mut self.connection, id).await
+    }
+
     async fn check(&mut self, rules: &[Rule]) -> Result<Vec<Problem>, Error> {
         let server = Server::read(self).await?;
         let catalog = Catalog::read(self, &server, rules).await?;
@@ -61,6 +70,11 @@ impl Source for MySql {
         problems.extend(self.problems_with_access(&server, &catalog).await?);
         problems.extend(catalog.problems(&server, rules));
         Ok(problems)
+    }
+
+    async fn sample(&mut self, rule: &Rule) -> Result<Option<Row>, Error> {
+        let table = Table::read(self, rule).await?;
+        table.sample(rule, &mut self.connection).await
     }
 
     async fn try_lock(&mut self) -> Result<bool, Error> {
@@ -76,6 +90,10 @@ impl Source for MySql {
         checkpoints: &mut Checkpoints,
     ) -> Result<Binlog<'a>, Error> {
         Binlog::open(self, rules, checkpoints).await
+    }
+
+    async fn close(self) {
+        let _ = self.connection.disconnect().await;
     }
 }
 

@@ -1,19 +1,16 @@
 //! Turns an event of rows into evictions.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use mysql_async::binlog::events::{RowsEventData, TableMapEvent};
-use mysql_async::binlog::row::BinlogRow;
-use mysql_async::binlog::value::BinlogValue;
 use mysql_async::{Conn, Value};
 
 use super::cascade::Cascade;
 use super::catalog::{Catalog, Name};
 use super::column::Kind;
+use super::layout::{Change, Field, Layout};
 use super::setup::{quoted, select_one};
 use crate::batch::Batch;
-use crate::cell::Cell;
 use crate::error::Error;
 use crate::rule::{ColumnIndexes, Row, Rule, TableColumn};
 use crate::source::with_timeout;
@@ -21,34 +18,37 @@ use crate::source::with_timeout;
 /// How many texts one query converts.
 const CONVERSIONS: usize = 256;
 
-/// A row by column, with `None` for what the event leaves out.
-type Image = Vec<Option<Value>>;
-
-/// A row before and after.
-type Change = [Option<Image>; 2];
-
-/// The followed tables, by folded name.
-pub(super) struct Tables<'a>(HashMap<Name, Followed<'a>>);
+/// The followed tables, by folded name. Several share one if they differ only in case.
+pub(super) struct Tables<'a>(HashMap<Name, Vec<Followed<'a>>>);
 
 struct Followed<'a> {
+    name: Name,
     columns: Vec<TableColumn<Kind>>,
     rules: Vec<(&'a Rule, ColumnIndexes)>,
 }
 
 impl<'a> Tables<'a> {
     pub fn new(rules: &'a [Rule], catalog: &Catalog) -> Self {
-        let mut tables = HashMap::new();
+        let mut tables = HashMap::<_, Vec<Followed>>::new();
         for (rule, table) in rules.iter().zip(&catalog.tables) {
-            let followed = tables
-                .entry(table.name.folded())
-                .or_insert_with(|| Followed {
+            let namesakes = tables.entry(table.name.folded()).or_default();
+            let rule = (rule, rule.indexes_in(&table.columns));
+            match namesakes.iter_mut().find(|known| known.name == table.name) {
+                Some(known) => known.rules.push(rule),
+                None => namesakes.push(Followed {
+                    name: table.name.clone(),
                     columns: table.columns.clone(),
-                    rules: Vec::new(),
-                });
-            let indexes = rule.indexes_in(&followed.columns);
-            followed.rules.push((rule, indexes));
+                    rules: vec![rule],
+                }),
+            }
         }
         Self(tables)
+    }
+
+    fn find(&self, name: &Name) -> Option<&Followed<'a>> {
+        let namesakes = self.0.get(&name.folded())?;
+        let exact = namesakes.iter().find(|table| table.name == *name);
+        exact.or(namesakes.first())
     }
 
     /// Adds the event's evictions to `batch`, and says whether it may have had any.
@@ -60,15 +60,18 @@ impl<'a> Tables<'a> {
         batch: &mut Batch,
     ) -> Result<bool, Error> {
         let name = Name {
-            schema: map.database_name().to_lowercase(),
-            table: map.table_name().to_lowercase(),
+            schema: map.database_name().into_owned(),
+            table: map.table_name().into_owned(),
         };
-        let (followed, cascade) = (self.0.get(&name), catalog.cascades.get(&name));
-        if followed.is_none() && cascade.is_none() {
+        let (followed, cascade) = (self.find(&name), catalog.cascades.get(&name.folded()));
+        let columns = followed.map(|table| &table.columns);
+        let Some(columns) = columns.or(cascade.map(|parent| &parent.columns)) else {
             return Ok(false);
-        }
-        // The driver's decoder is not proof against every value of every server.
-        let Ok(Some(mut changes)) = catch_unwind(AssertUnwindSafe(|| decode(event, map))) else {
+        };
+        let layout = Layout::of(map, columns);
+        let Some((changes, layout)) =
+            layout.and_then(|layout| Some((layout.split(event)?, layout)))
+        else {
             batch.clear(|| format!("a change to {name} could not be decoded"));
             return Ok(true);
         };
@@ -83,12 +86,13 @@ impl<'a> Tables<'a> {
             // Only a transaction that evicts is ever checked for visibility, and then forgotten.
             return Ok(cascaded);
         };
+        let decode = |row: Option<Vec<Field>>| Some(followed.decode(&layout, row?));
+        let mut changes: Vec<_> = changes.into_iter().map(|rows| rows.map(decode)).collect();
         followed.convert_text(&mut changes, connection).await?;
         for change in &changes {
             for (rule, indexes) in &followed.rules {
-                let [old, new] = change
-                    .each_ref()
-                    .map(|image| Some(followed.row(indexes, image.as_ref()?)));
+                let row = |values: &Vec<_>| followed.row(rule, indexes, values);
+                let [old, new] = change.each_ref().map(|values| values.as_ref().map(row));
                 batch.add_change(rule, old.as_ref(), new.as_ref());
             }
         }
@@ -97,38 +101,37 @@ impl<'a> Tables<'a> {
 }
 
 impl Followed<'_> {
-    fn row(&self, indexes: &ColumnIndexes, image: &Image) -> Row {
-        let column =
-            |index: Option<usize>| Some((&self.columns[index?].kind, image.get(index?)?.as_ref()?));
-        let cell =
-            |index: &Option<usize>| column(*index).and_then(|(kind, value)| kind.cell(value));
-        Row {
-            cells: indexes
-                .cells
-                .iter()
-                .map(|index| cell(index).unwrap_or(Cell::UNKNOWN))
-                .collect(),
-            version: column(indexes.version).and_then(|(kind, value)| kind.version(value)),
+    /// The values of the columns that the rules use, and `None` for the rest.
+    fn decode(&self, layout: &Layout, fields: Vec<Field<'_>>) -> Vec<Option<Value>> {
+        let mut values = vec![None; fields.len()];
+        for (_, used) in &self.rules {
+            for &index in used.cells.iter().chain([&used.version]).flatten() {
+                if let Some(&field) = fields.get(index) {
+                    values[index] = layout.value(index, field);
+                }
+            }
         }
+        values
+    }
+
+    fn row(&self, rule: &Rule, indexes: &ColumnIndexes, values: &[Option<Value>]) -> Row {
+        let value = |index: usize| values.get(index)?.as_ref();
+        let cell = |index: usize| self.columns[index].kind.cell(value(index)?);
+        let version = |index: usize| self.columns[index].kind.version(value(index)?);
+        rule.row(indexes, cell, version)
     }
 
     /// Has the server turn text into UTF-8, exactly as it does for the application.
     async fn convert_text(
         &self,
-        changes: &mut [Change],
+        changes: &mut [Change<Option<Value>>],
         connection: &mut Conn,
     ) -> Result<(), Error> {
-        let is_used = |index| {
-            self.rules
-                .iter()
-                .any(|(_, indexes)| indexes.cells.contains(&Some(index)))
-        };
         let mut foreign: Vec<(&str, &mut Value)> = Vec::new();
-        for image in changes.iter_mut().flatten().flatten() {
-            for (index, (column, value)) in self.columns.iter().zip(image).enumerate() {
+        for values in changes.iter_mut().flatten().flatten() {
+            for (column, value) in self.columns.iter().zip(values) {
                 if let Some(value) = value
                     && let Some(charset) = column.kind.foreign_charset(value)
-                    && is_used(index)
                 {
                     foreign.push((charset, value));
                 }
@@ -162,37 +165,7 @@ fn conversion(charset: &str, value: &Value) -> String {
     )
 }
 
-fn decode(event: &RowsEventData<'_>, map: &TableMapEvent<'_>) -> Option<Vec<Change>> {
-    let [before, after] =
-        [event.columns_before_image(), event.columns_after_image()].map(|present| {
-            present
-                .into_iter()
-                .flat_map(|bits| bits.iter().by_vals())
-                .collect::<Vec<_>>()
-        });
-    let changes = event.rows(map).map(|change| {
-        let (old, new) = change.ok()?;
-        Some([
-            old.map(|row| image(row, &before)),
-            new.map(|row| image(row, &after)),
-        ])
-    });
-    changes.collect()
-}
-
-fn image(row: BinlogRow, present: &[bool]) -> Image {
-    let mut values = row.unwrap().into_iter();
-    let mut next = || match values.next()? {
-        BinlogValue::Value(value) => Some(value),
-        BinlogValue::Jsonb(_) | BinlogValue::JsonDiff(_) => None,
-    };
-    present
-        .iter()
-        .map(|&present| if present { next() } else { None })
-        .collect()
-}
-
-fn may_cascade(cascade: &Cascade, change: &Change) -> bool {
+fn may_cascade(cascade: &Cascade, change: &Change<Field<'_>>) -> bool {
     match change {
         [Some(_), None] => cascade.on_delete,
         [Some(old), Some(new)] => cascade

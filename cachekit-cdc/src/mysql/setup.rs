@@ -14,6 +14,9 @@ const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version'
     'server_uuid', 'log_bin', 'binlog_format', 'binlog_row_image', 'log_bin_compress', 'gtid_mode', \
     'read_only', 'log_slave_updates', 'log_replica_updates', 'innodb_native_foreign_keys')";
 
+/// MySQL renamed the statement and its columns in 8.0.22, and 8.4 dropped the old names.
+const REPLICA_STATUS: [&str; 2] = ["SHOW REPLICA STATUS", "SHOW SLAVE STATUS"];
+
 const TURN_ON_GTIDS: &str = "\
 SET PERSIST enforce_gtid_consistency = ON;
 SET GLOBAL gtid_mode = OFF_PERMISSIVE;
@@ -24,6 +27,15 @@ pub(super) struct Server {
     variables: HashMap<String, String>,
     /// As `GRANT` takes it.
     pub account: String,
+    /// `None` if the server logs what it replicates.
+    unlogged: Option<UnloggedReplication>,
+}
+
+/// Replication into a server whose binlog leaves it out, as MariaDB's does by default.
+struct UnloggedReplication {
+    is_running: bool,
+    /// Changes whenever a transaction is replicated.
+    progress: String,
 }
 
 impl Server {
@@ -32,10 +44,18 @@ impl Server {
         let variables = select::<(String, String)>(connection, VARIABLES).await?;
         let account: String = select_one(connection, "SELECT CURRENT_USER()").await?;
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-        Ok(Self {
+        let mut server = Self {
             variables: variables.into_iter().collect(),
             account: format!("{}@{}", quoted(user), quoted(host)),
-        })
+            unlogged: None,
+        };
+        if !server.is("log_replica_updates", "ON") && !server.is("log_slave_updates", "ON") {
+            server.unlogged = Some(match server.variables.get("server_uuid") {
+                Some(uuid) => UnloggedReplication::on_mysql(connection, uuid).await?,
+                None => UnloggedReplication::on_mariadb(connection).await?,
+            });
+        }
+        Ok(server)
     }
 
     fn is(&self, variable: &str, value: &str) -> bool {
@@ -55,9 +75,28 @@ impl Server {
         self.is("innodb_native_foreign_keys", "OFF")
     }
 
-    /// A position means nothing on any other server.
-    pub fn identity(&self) -> [Option<&String>; 2] {
-        ["server_id", "server_uuid"].map(|name| self.variables.get(name))
+    /// A position means nothing on any other server, nor after changes that the binlog lacks.
+    pub fn identity(&self) -> [Option<&String>; 3] {
+        let [id, uuid] = ["server_id", "server_uuid"].map(|name| self.variables.get(name));
+        [id, uuid, self.unlogged.as_ref().map(|u| &u.progress)]
+    }
+
+    /// On such a server there is nothing to follow, although its binlog can be read.
+    fn problem_as_replica(&self) -> Option<Problem> {
+        let is_replica = self.unlogged.as_ref()?.is_running || self.is("read_only", "ON");
+        is_replica.then(|| {
+            Problem::new(
+                "this server is a replica or is read-only, and its binlog leaves out what it \
+                 replicates; connect to the primary, or restart it with --log-slave-updates",
+            )
+        })
+    }
+
+    /// Fails on a replica that cannot be followed.
+    pub async fn read_primary(source: &mut MySql) -> Result<Self, Error> {
+        let server = Self::read(source).await?;
+        Error::unless_empty(Vec::from_iter(server.problem_as_replica()))?;
+        Ok(server)
     }
 
     pub fn problems(&self) -> Vec<Problem> {
@@ -86,14 +125,40 @@ impl Server {
             let fault = "gtid_mode is not ON, so nothing tells when a change has become visible";
             problems.push(Problem::new(fault).fixed_by(TURN_ON_GTIDS));
         }
-        let logs_replicated =
-            self.is("log_replica_updates", "ON") || self.is("log_slave_updates", "ON");
-        if self.is("read_only", "ON") && !logs_replicated {
-            problems.push(Problem::new(
-                "this replica does not log what it replicates; connect to the primary",
-            ));
-        }
+        problems.extend(self.problem_as_replica());
         problems
+    }
+}
+
+impl UnloggedReplication {
+    /// `SHOW REPLICA STATUS` would need one more privilege here.
+    async fn on_mariadb(connection: &mut Conn) -> Result<Self, Error> {
+        let threads = "SHOW GLOBAL STATUS LIKE 'Slaves_running'";
+        let threads = select::<(String, String)>(connection, threads).await?;
+        Ok(Self {
+            is_running: threads.iter().any(|(_, count)| count != "0"),
+            progress: select_one(connection, "SELECT @@GLOBAL.gtid_slave_pos").await?,
+        })
+    }
+
+    async fn on_mysql(connection: &mut Conn, own_uuid: &str) -> Result<Self, Error> {
+        let channels = match select_either(connection, REPLICA_STATUS).await {
+            // The check of the privileges names what is missing.
+            Err(Error::Refused(_)) => Vec::new(),
+            channels => channels?,
+        };
+        let is_running = |channel: &Row| {
+            let columns = ["Replica_SQL_Running", "Slave_SQL_Running"];
+            columns
+                .iter()
+                .any(|&name| channel.get_opt(name) == Some(Ok("Yes".to_owned())))
+        };
+        let executed: String = select_one(connection, "SELECT @@GLOBAL.gtid_executed").await?;
+        let sources = executed.split(',').map(str::trim);
+        Ok(Self {
+            is_running: channels.iter().any(is_running),
+            progress: sources.filter(|set| !set.starts_with(own_uuid)).collect(),
+        })
     }
 }
 
@@ -149,12 +214,8 @@ impl BinlogStatus {
 
 pub(super) async fn binlog_status(connection: &mut Conn) -> Result<BinlogStatus, Error> {
     // MySQL 8.4 knows only the second, and MariaDB only the first.
-    let row: Option<Row> = match connection.query_first("SHOW MASTER STATUS").await {
-        Err(error) if !is_refusal(&error) => {
-            connection.query_first("SHOW BINARY LOG STATUS").await?
-        }
-        result => result?,
-    };
+    let statements = ["SHOW MASTER STATUS", "SHOW BINARY LOG STATUS"];
+    let row = select_either(connection, statements).await?.pop();
     let status = row.and_then(|row| {
         Some(BinlogStatus {
             end: Position::new(row.get_opt(0)?.ok()?, row.get_opt(1)?.ok()?),
@@ -163,6 +224,17 @@ pub(super) async fn binlog_status(connection: &mut Conn) -> Result<BinlogStatus,
         })
     });
     status.ok_or_else(|| Error::unavailable("its binlog is off"))
+}
+
+/// Runs whichever spelling of a statement the server knows.
+async fn select_either(
+    connection: &mut Conn,
+    [first, second]: [&str; 2],
+) -> Result<Vec<Row>, Error> {
+    match connection.query(first).await {
+        Err(error) if !is_refusal(&error) => Ok(connection.query(second).await?),
+        result => Ok(result?),
+    }
 }
 
 /// The driver's own typed queries panic on a row of other types.

@@ -4,12 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sqlx::postgres::PgRow;
 use sqlx::postgres::types::Oid;
-use sqlx::{Error as SqlError, Row};
+use sqlx::{AssertSqlSafe, Error as SqlError, FromRow, PgConnection, Row as _};
 
 use super::Postgres;
 use super::column::Kind;
+use crate::cell::Cell;
 use crate::error::{Error, Problem};
-use crate::rule::{Rule, TableColumn, TableName};
+use crate::rule::{Row, Rule, TableColumn, TableName};
+
+/// From Postgres 18 on, a table's updates fail if its replica identity holds a stored generated
+/// column and its publication lacks this option.
+pub(super) const PUBLISH_GENERATED: &str = "publish_generated_columns = stored";
 
 /// Each named table, and all of its partitions and children.
 ///
@@ -54,15 +59,16 @@ const TYPES: &str = "
     SELECT start, typname::text, typtype = 'e', format_type(oid, NULL)
     FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd'";
 
-/// Row filters and column lists are read through JSON because older servers lack them.
+/// Row filters, column lists and `pubgencols` are read through JSON because older servers lack them.
 ///
 /// The revision shows a table or an option that was taken away and then put back.
 const PUBLICATION: &str = "
-    SELECT p.oid, pg_has_role(pubowner, 'USAGE'),
-        pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot,
-        prrelid, prrelid::regclass::text,
-        coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL,
-        (p.xmin::text::int8 + coalesce(sum(r.oid::int8) OVER (), 0))::text
+    SELECT p.oid, pg_has_role(pubowner, 'USAGE') AS is_owned,
+        pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot AS has_our_options,
+        coalesce(to_jsonb(p) ->> 'pubgencols' = 'n', false) AS omits_generated,
+        (p.xmin::text::int8 + coalesce(sum(r.oid::int8) OVER (), 0))::text AS revision,
+        prrelid AS member, prrelid::regclass::text AS name,
+        coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL AS is_whole
     FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid WHERE pubname = $1";
 
 #[derive(Hash, PartialEq)]
@@ -87,19 +93,22 @@ pub(super) struct Table {
     in_identity: Vec<bool>,
     /// Postgres refuses updates to such a table once it is published.
     has_virtual_identity: bool,
+    has_stored_generated_identity: bool,
     revision: String,
 }
 
-#[derive(Hash, PartialEq)]
+#[derive(FromRow, Hash, PartialEq)]
 pub(super) struct Publication {
-    oid: u32,
+    oid: Oid,
     revision: String,
     pub is_owned: bool,
     pub has_our_options: bool,
+    omits_generated: bool,
+    #[sqlx(skip)]
     pub members: BTreeMap<u32, Member>,
 }
 
-#[derive(Hash, PartialEq)]
+#[derive(FromRow, Hash, PartialEq)]
 pub(super) struct Member {
     pub name: String,
     /// It has no row filter and no column list.
@@ -110,7 +119,7 @@ type Types = BTreeMap<u32, (Kind, String)>;
 
 impl Catalog {
     pub async fn read(source: &mut Postgres, rules: &[Rule]) -> Result<Self, Error> {
-        let names: Vec<_> = rules.iter().map(|rule| quoted(&rule.table)).collect();
+        let names: Vec<_> = rules.iter().map(|rule| qualified(&rule.table)).collect();
         let tables = sqlx::query(TABLES).bind(names);
         let rows = tables.fetch_all(&mut source.connection).await?;
         let types = read_types(source, &rows).await?;
@@ -131,7 +140,7 @@ impl Catalog {
         })
     }
 
-    pub fn problems(&self, rules: &[Rule]) -> Vec<Problem> {
+    pub fn problems(&self, rules: &[Rule], publication: &str) -> Vec<Problem> {
         let mut problems = Vec::new();
         for (rule, hierarchy) in rules.iter().zip(&self.hierarchies) {
             let Some(named) = hierarchy.first() else {
@@ -141,7 +150,20 @@ impl Catalog {
             problems.extend(rule.problems_with(&named.columns));
             problems.extend(leaves(hierarchy).filter_map(|table| table.problem(rule)));
         }
+        if let Some(Table { name, .. }) = self.with_failing_updates() {
+            let fault =
+                format!("updates of {name} fail, because its generated columns are not published");
+            let fix = format!("ALTER PUBLICATION {publication} SET ({PUBLISH_GENERATED});");
+            problems.push(Problem::new(fault).fixed_by(fix));
+        }
         problems
+    }
+
+    /// A table that needs [`PUBLISH_GENERATED`], if the publication lacks it.
+    fn with_failing_updates(&self) -> Option<&Table> {
+        self.publication.as_ref().filter(|p| p.omits_generated)?;
+        let mut tables = self.hierarchies.iter().flat_map(|tables| leaves(tables));
+        tables.find(|table| table.has_stored_generated_identity)
     }
 
     /// The tables that belong in the publication. Publishing one that has no replica identity
@@ -200,6 +222,10 @@ impl Table {
                 logged: generated.is_empty(),
             }
         });
+        let identity_has = |kind: &str| {
+            let mut each = generated.iter().zip(&in_identity);
+            each.any(|(generated, in_identity)| generated == kind && *in_identity)
+        };
         Ok(Self {
             oid: row.try_get::<Oid, _>("oid")?.0,
             name: row.try_get("name")?,
@@ -208,11 +234,38 @@ impl Table {
             is_logged: row.try_get("is_logged")?,
             has_primary_key: row.try_get("has_primary_key")?,
             columns: columns.collect(),
-            has_virtual_identity: (generated.iter().zip(&in_identity))
-                .any(|(generated, in_identity)| generated == "v" && *in_identity),
+            has_virtual_identity: identity_has("v"),
+            has_stored_generated_identity: identity_has("s"),
             in_identity,
             revision: row.try_get("revision")?,
         })
+    }
+
+    pub async fn sample(
+        &self,
+        rule: &Rule,
+        connection: &mut PgConnection,
+    ) -> Result<Option<Row>, Error> {
+        let indexes = rule.indexes_in(&self.columns);
+        let selected = self.columns.iter().enumerate().map(|(index, column)| {
+            match indexes.cells.contains(&Some(index)) {
+                true => quoted(&column.name),
+                false => "NULL".to_owned(),
+            }
+        });
+        let selected = selected.collect::<Vec<_>>().join(", ");
+        let sql = format!("SELECT {selected} FROM {} LIMIT 1", self.name);
+        // A statement that is not prepared gives values as text, as pgoutput does.
+        let rows = sqlx::raw_sql(AssertSqlSafe(sql))
+            .fetch_all(connection)
+            .await?;
+        Ok(rows.first().map(|row| {
+            let cell = |index: usize| match row.try_get_unchecked(index).ok()? {
+                Some(text) => self.columns[index].kind.cell(text),
+                None => Some(Cell::null()),
+            };
+            rule.row(&indexes, cell, |_| None)
+        }))
     }
 
     fn is_safe_to_publish(&self) -> bool {
@@ -265,29 +318,24 @@ async fn read_types(source: &mut Postgres, tables: &[PgRow]) -> Result<Types, Sq
 }
 
 async fn read_publication(source: &mut Postgres) -> Result<Option<Publication>, SqlError> {
-    let query = sqlx::query_as(PUBLICATION).bind(&source.slot);
-    type Fields = (Oid, bool, bool, Option<Oid>, Option<String>, bool, String);
-    let rows: Vec<Fields> = query.fetch_all(&mut source.connection).await?;
-    let Some((Oid(oid), is_owned, has_our_options, .., revision)) = rows.first().cloned() else {
+    let query = sqlx::query(PUBLICATION).bind(&source.slot);
+    let rows = query.fetch_all(&mut source.connection).await?;
+    let Some(mut publication) = rows.first().map(Publication::from_row).transpose()? else {
         return Ok(None);
     };
-    let members = rows
-        .into_iter()
-        .filter_map(|(.., table, name, is_whole, _)| {
-            let name = name?;
-            Some((table?.0, Member { name, is_whole }))
-        });
-    Ok(Some(Publication {
-        oid,
-        revision,
-        is_owned,
-        has_our_options,
-        members: members.collect(),
-    }))
+    for row in &rows {
+        if let Some(Oid(table)) = row.try_get("member")? {
+            publication.members.insert(table, Member::from_row(row)?);
+        }
+    }
+    Ok(Some(publication))
 }
 
-fn quoted(table: &TableName) -> String {
+fn qualified(table: &TableName) -> String {
     let parts = table.schema.iter().chain([&table.name]);
-    let parts = parts.map(|part| format!("\"{}\"", part.replace('"', "\"\"")));
-    parts.collect::<Vec<_>>().join(".")
+    parts.map(|part| quoted(part)).collect::<Vec<_>>().join(".")
+}
+
+fn quoted(identifier: &str) -> String {
+    format!("\"{}\"", identifier.replace('"', "\"\""))
 }

@@ -12,7 +12,6 @@ pub(super) enum Kind {
     Bool,
     Text,
     PaddedText,
-    CaselessText,
     Enum,
     Date,
     Bytes,
@@ -27,9 +26,8 @@ impl Kind {
             _ if is_enum => Self::Enum,
             "int2" | "int4" | "int8" | "oid" => Self::Integer,
             "bool" => Self::Bool,
-            "text" | "varchar" | "name" | "uuid" => Self::Text,
+            "text" | "varchar" | "citext" | "name" | "uuid" => Self::Text,
             "bpchar" => Self::PaddedText,
-            "citext" => Self::CaselessText,
             "date" => Self::Date,
             "bytea" => Self::Bytes,
             "timestamp" | "timestamptz" => Self::Timestamp,
@@ -46,8 +44,7 @@ impl Kind {
             Self::PaddedText => {
                 Cell::text(text).or(Spelling::Text(text.trim_end_matches(' ').to_owned()))
             }
-            Self::CaselessText => Cell::caseless_text(text),
-            Self::Enum => Cell::label(text),
+            Self::Enum => Spelling::Label(text.to_owned()).into(),
             Self::Date => Cell::date(text.parse().ok()?),
             Self::Bytes => Cell::bytes(hex::decode(text.strip_prefix("\\x")?).ok()?),
             Self::Timestamp | Self::Other => return None,

@@ -12,13 +12,13 @@ mod transport;
 mod wal;
 
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{ConnectOptions, PgConnection};
+use sqlx::{ConnectOptions, Connection, PgConnection};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::checkpoint::Checkpoints;
 use crate::error::{Error, Problem};
-use crate::rule::Rule;
+use crate::rule::{Row, Rule};
 use crate::source::{Source, log_problems, object_name};
 use catalog::Catalog;
 use stream::Stream;
@@ -39,6 +39,7 @@ const SETTINGS: &str = "
         ('lock_timeout', '0'),
         ('statement_timeout', '100s'),
         ('synchronous_commit', 'local'),
+        ('bytea_output', 'hex'),
         ('jit', 'off')
     ) AS settings (name, wanted) USING (name)";
 
@@ -77,12 +78,22 @@ impl Source for Postgres {
         })
     }
 
+    async fn server_id(&mut self) -> Result<String, Error> {
+        let started =
+            sqlx::query_scalar("SELECT extract(epoch FROM pg_postmaster_start_time())::text");
+        Ok(started.fetch_one(&mut self.connection).await?)
+    }
+
+    async fn repair(&mut self) -> Result<(), Error> {
+        self.publish_generated_columns().await
+    }
+
     async fn check(&mut self, rules: &[Rule]) -> Result<Vec<Problem>, Error> {
         let server = self.server().await?;
         let mut problems = server.problems();
         if server.is_supported() {
             let catalog = Catalog::read(self, rules).await?;
-            problems.extend(catalog.problems(rules));
+            problems.extend(catalog.problems(rules, &self.slot));
             problems.extend(catalog.problem_with_publishing(&server, &self.slot));
         }
         if problems.is_empty() {
@@ -93,6 +104,14 @@ impl Source for Postgres {
                 .await;
         }
         Ok(problems)
+    }
+
+    async fn sample(&mut self, rule: &Rule) -> Result<Option<Row>, Error> {
+        let catalog = Catalog::read(self, std::slice::from_ref(rule)).await?;
+        match catalog.hierarchies.iter().flatten().next() {
+            Some(table) => table.sample(rule, &mut self.connection).await,
+            None => Ok(None),
+        }
     }
 
     async fn try_lock(&mut self) -> Result<bool, Error> {
@@ -109,7 +128,7 @@ impl Source for Postgres {
         let server = self.server().await?;
         Error::unless_empty(server.problems())?;
         let catalog = Catalog::read(&mut self, rules).await?;
-        log_problems(&catalog.problems(rules));
+        log_problems(&catalog.problems(rules, &self.slot));
         // A slot cannot decode what was written while its publication did not exist.
         if catalog.publication.is_none() || !server.slot_is_usable {
             self.drop_slot().await?;
@@ -124,6 +143,10 @@ impl Source for Postgres {
             self.create_slot().await?;
         }
         Wal::open(self, rules, checkpoints).await
+    }
+
+    async fn close(self) {
+        let _ = self.connection.close().await;
     }
 
     async fn remove(address: &Address, name: &str) -> Result<Vec<String>, Error> {

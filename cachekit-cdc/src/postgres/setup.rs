@@ -2,7 +2,7 @@
 
 use sqlx::{AssertSqlSafe, FromRow};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, PUBLISH_GENERATED};
 use super::{APPLICATION_NAME, Postgres};
 use crate::error::{Error, Problem};
 
@@ -121,9 +121,8 @@ impl Catalog {
         let mut options =
             "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
                 .to_owned();
-        // From 18 on, updates fail if a generated column is in the identity and is not published.
         if server.version >= 18 {
-            options += ", publish_generated_columns = stored";
+            options = format!("{options}, {PUBLISH_GENERATED}");
         }
         let alter = |change: String| format!("ALTER PUBLICATION {name} {change};");
         let mut missing = self.publishable();
@@ -176,6 +175,20 @@ impl Postgres {
             tracing::info!(statements, "updating the publication");
             self.execute(format!("SET LOCAL lock_timeout = '5s'; {statements}"))
                 .await?;
+        }
+        Ok(())
+    }
+
+    /// An upgrade to Postgres 18 leaves this option off in an existing publication.
+    pub(super) async fn publish_generated_columns(&mut self) -> Result<(), Error> {
+        let is_off = "SELECT FROM pg_publication p WHERE pubname = $1 \
+            AND to_jsonb(p) ->> 'pubgencols' = 'n' \
+            AND pg_has_role(pubowner, 'USAGE') AND NOT pg_is_in_recovery()";
+        let query = sqlx::query(is_off).bind(&self.slot);
+        if query.fetch_optional(&mut self.connection).await?.is_some() {
+            let statements = format!("ALTER PUBLICATION {} SET ({PUBLISH_GENERATED});", self.slot);
+            tracing::info!(statements, "updating the publication");
+            self.execute(statements).await?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::cell::Cell;
 use crate::checkpoint::{Checkpoint, Checkpoints};
 use crate::error::Error;
 use crate::rule::{ColumnIndexes, Row, Rule};
-use crate::source::{Log, Review, ServerClock, fingerprint, with_timeout};
+use crate::source::{Log, Review, ServerClock, Source, fingerprint, with_timeout};
 
 /// Postgres counts microseconds from the year 2000.
 const EPOCH: i64 = 946_684_800_000_000;
@@ -144,15 +144,15 @@ impl<'a> Wal<'a> {
         let Some(relation) = relation.filter(|relation| !relation.rules.is_empty()) else {
             return batch.clear(|| "a table has been added or removed".into());
         };
-        for (rule, indexes) in &relation.rules {
+        for followed @ (rule, _) in &relation.rules {
             let old = change.has_old().then(|| {
-                relation.row(indexes, |index| {
+                relation.row(followed, |index| {
                     change.before(index, relation.columns[index].in_identity)
                 })
             });
             let new = change
                 .has_new()
-                .then(|| relation.row(indexes, |index| change.after(index)));
+                .then(|| relation.row(followed, |index| change.after(index)));
             batch.add_change(rule, old.as_ref(), new.as_ref());
         }
     }
@@ -240,7 +240,7 @@ impl Log for Wal<'_> {
 
     async fn close(self) {
         let _ = self.stream.close().await;
-        let _ = sqlx::Connection::close(self.source.connection).await;
+        self.source.close().await;
     }
 }
 
@@ -258,7 +258,7 @@ struct Column {
 impl Relation<'_> {
     fn row<'t>(
         &self,
-        indexes: &ColumnIndexes,
+        (rule, indexes): &(&Rule, ColumnIndexes),
         value: impl Fn(usize) -> Option<&'t ColumnData>,
     ) -> Row {
         let cell = |index: usize| match value(index)? {
@@ -266,13 +266,7 @@ impl Relation<'_> {
             value => self.columns[index].kind.cell(&value.as_str()?),
         };
         let version = |index: usize| self.columns[index].kind.version(&value(index)?.as_str()?);
-        let cells = indexes.cells.iter();
-        Row {
-            cells: cells
-                .map(|index| index.and_then(cell).unwrap_or(Cell::UNKNOWN))
-                .collect(),
-            version: indexes.version.and_then(version),
-        }
+        rule.row(indexes, cell, version)
     }
 }
 

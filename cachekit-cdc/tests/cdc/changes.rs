@@ -6,7 +6,7 @@ use cachekit_tests::eventually;
 use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop, product};
 
-on_both!(
+on_every_database!(
     inserts_updates_and_deletes_evict_their_own_keys,
     an_update_of_the_key_evicts_the_old_and_the_new,
     tags_and_versions_come_from_the_row,

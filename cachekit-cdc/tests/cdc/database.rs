@@ -1,11 +1,20 @@
 //! A database of either kind, written to behind the cache's back.
 
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection};
+use tokio::sync::OnceCell;
 
 use cachekit_tests::{MySql, Postgres};
 
-/// The URL of a MySQL server, without a database, to use in place of the shared MariaDB.
-const OTHER_MYSQL: &str = "CACHEKIT_TEST_MYSQL_URL";
+/// Defines a function that makes an empty database on a server that all tests share.
+macro_rules! on_shared_release {
+    ($name:ident, $server:ident, $version:literal) => {
+        pub async fn $name() -> Self {
+            static SERVER: OnceCell<$server> = OnceCell::const_new();
+            let server = SERVER.get_or_init(|| $server::start_release($version, &[]));
+            Self::at(server.await.fresh_database().await)
+        }
+    };
+}
 
 /// One database on a Postgres, MySQL or MariaDB server.
 #[derive(Clone, Debug)]
@@ -26,15 +35,19 @@ impl Database {
     }
 
     /// An empty database on the shared MariaDB.
-    pub async fn mysql() -> Self {
-        let Ok(server) = std::env::var(OTHER_MYSQL) else {
-            return Self::at(MySql::shared().await.fresh_database().await);
-        };
-        let name = format!("test_{:x}", fastrand::u64(..));
-        Self::at(&server)
-            .run(&format!("CREATE DATABASE {name} CHARSET utf8mb4"))
-            .await;
-        Self::at(format!("{server}/{name}"))
+    pub async fn mariadb() -> Self {
+        Self::at(MySql::shared().await.fresh_database().await)
+    }
+
+    on_shared_release!(postgres_13, Postgres, "13");
+    on_shared_release!(postgres_18, Postgres, "18");
+    on_shared_release!(mysql_8_4, MySql, "8.4");
+    on_shared_release!(mysql_9_6, MySql, "9.6");
+
+    pub async fn is_mariadb(&self) -> bool {
+        self.count("(SELECT 1) t WHERE version() LIKE '%MariaDB%'")
+            .await
+            == 1
     }
 
     /// Whether it is on Postgres.

@@ -5,6 +5,12 @@ use cachekit_tests::{MySql, eventually};
 use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop, product};
 
+on_mysql!(
+    a_column_added_in_front_does_not_shift_the_key,
+    a_write_that_is_logged_without_its_keys_clears,
+    a_cascade_that_the_binlog_leaves_out_still_evicts,
+);
+
 #[tokio::test]
 async fn a_change_is_not_evicted_until_readers_can_see_it() {
     let server = MySql::start_with(&[
@@ -45,19 +51,17 @@ async fn a_purged_or_reset_binlog_clears() {
     }
 }
 
-#[tokio::test]
-async fn a_column_added_in_front_does_not_shift_the_key() {
-    let shop = Shop::with_products(Database::mysql().await).await;
+async fn a_column_added_in_front_does_not_shift_the_key(database: Database) {
+    let shop = Shop::with_products(database).await;
     let _cdc = shop.follow().await;
     shop.migrate("ALTER TABLE products ADD stock int DEFAULT 77 FIRST")
         .await;
     shop.evicts_precisely(1).await;
 }
 
-#[tokio::test]
-async fn a_write_that_is_logged_without_its_keys_clears() {
+async fn a_write_that_is_logged_without_its_keys_clears(database: Database) {
     let schema = "CREATE TABLE products (sku int PRIMARY KEY, id int, price int); INSERT INTO products VALUES (1, 1, 1)";
-    let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
+    let shop = Shop::new(database, schema, PRODUCTS).await;
     let _cdc = shop.follow().await;
     for setting in ["binlog_format = STATEMENT", "binlog_row_image = MINIMAL"] {
         shop.fill(&[]).await;
@@ -84,8 +88,7 @@ async fn an_xa_transaction_evicts_when_it_commits() {
     eventually("it is evicted", || async { !shop.holds(&product(1)).await }).await;
 }
 
-#[tokio::test]
-async fn a_cascade_that_the_binlog_leaves_out_still_evicts() {
+async fn a_cascade_that_the_binlog_leaves_out_still_evicts(database: Database) {
     let schema = "CREATE TABLE makers (id int PRIMARY KEY, name text);
         CREATE TABLE brands (id int PRIMARY KEY, maker int,
             FOREIGN KEY (maker) REFERENCES makers (id) ON DELETE CASCADE);
@@ -93,7 +96,7 @@ async fn a_cascade_that_the_binlog_leaves_out_still_evicts() {
             FOREIGN KEY (brand) REFERENCES brands (id) ON DELETE CASCADE ON UPDATE CASCADE);
         INSERT INTO makers VALUES (1, 'a'); INSERT INTO brands VALUES (1, 1);
         INSERT INTO products VALUES (1, 1, 1), (2, 1, NULL)";
-    let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
+    let shop = Shop::new(database, schema, PRODUCTS).await;
     let _cdc = shop.follow().await;
     shop.fill(&[product(2)]).await;
     shop.write("UPDATE makers SET name = 'b'; INSERT INTO brands VALUES (2, 1)")
@@ -109,15 +112,4 @@ async fn a_cascade_that_the_binlog_leaves_out_still_evicts() {
         shop.write(change).await;
         eventually(change, || async { !shop.holds(&product(1)).await }).await;
     }
-}
-
-#[tokio::test]
-async fn columns_of_every_other_type_are_passed_over() {
-    let schema = "CREATE TABLE products (a json, b decimal(30, 9), c time(3), d point, e set('x', 'y'),
-            f double, g longblob, id int PRIMARY KEY, price int, h int AS (price + 1) VIRTUAL);
-        INSERT INTO products VALUES
-            ('{\"a\": [1]}', -1.5, '-01:02:03.5', POINT(1, 2), 'x,y', 0.1, repeat('z', 5000000), 1, 1, DEFAULT)";
-    let shop = Shop::new(Database::mysql().await, schema, PRODUCTS).await;
-    let _cdc = shop.follow().await;
-    shop.evicts_precisely(1).await;
 }

@@ -9,7 +9,7 @@ use cachekit_tests::{PATIENCE, eventually};
 use crate::database::Database;
 use crate::shop::{Shop, product};
 
-on_both!(a_long_transaction_leaves_no_entry_with_a_copy_of_an_old_one);
+on_every_database!(a_long_transaction_leaves_no_entry_with_a_copy_of_an_old_one);
 
 /// What the database now holds. `Shop::fill` stores 1.
 const NEW: u8 = 2;

@@ -10,6 +10,18 @@ use sqlx::{Connection, PgConnection};
 use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop, product};
 
+on_postgres!(
+    partitions_old_and_new_evict_and_so_does_truncating_one,
+    a_new_partition_without_an_identity_never_fails_the_applications_writes,
+    a_table_that_loses_its_primary_key_leaves_the_publication,
+    a_rewrite_that_logs_no_rows_clears,
+    a_large_key_that_an_update_left_alone_is_still_evicted,
+    the_slot_moves_while_only_other_tables_are_written,
+    a_slot_or_publication_that_was_tampered_with_clears,
+    a_table_that_was_out_of_the_publication_for_a_while_clears,
+    a_generated_column_is_refused_in_a_key_and_harmless_elsewhere,
+);
+
 const OUR_SLOT: &str = "pg_replication_slots WHERE database = current_database()";
 
 #[tokio::test]
@@ -26,14 +38,13 @@ async fn a_change_is_not_evicted_until_readers_can_see_it() {
         .await;
 }
 
-#[tokio::test]
-async fn partitions_old_and_new_evict_and_so_does_truncating_one() {
+async fn partitions_old_and_new_evict_and_so_does_truncating_one(database: Database) {
     let schema = "CREATE TABLE products (id int PRIMARY KEY, price int) PARTITION BY RANGE (id);
         CREATE TABLE low PARTITION OF products FOR VALUES FROM (0) TO (10);
         CREATE TABLE reordered (price int, id int PRIMARY KEY);
         ALTER TABLE products ATTACH PARTITION reordered FOR VALUES FROM (10) TO (20);
         INSERT INTO products VALUES (1, 1), (11, 1)";
-    let shop = Shop::new(Database::postgres().await, schema, PRODUCTS).await;
+    let shop = Shop::new(database, schema, PRODUCTS).await;
     let _cdc = shop.follow().await;
     shop.evicts_precisely(11).await;
     shop.migrate("CREATE TABLE high PARTITION OF products DEFAULT")
@@ -45,12 +56,13 @@ async fn partitions_old_and_new_evict_and_so_does_truncating_one() {
     shop.is_cleared().await;
 }
 
-#[tokio::test]
-async fn a_new_partition_without_an_identity_never_fails_the_applications_writes() {
+async fn a_new_partition_without_an_identity_never_fails_the_applications_writes(
+    database: Database,
+) {
     let schema = "CREATE TABLE products (id int, price int) PARTITION BY RANGE (id);
         CREATE TABLE low PARTITION OF products FOR VALUES FROM (0) TO (10);
         ALTER TABLE low REPLICA IDENTITY FULL";
-    let shop = Shop::new(Database::postgres().await, schema, PRODUCTS).await;
+    let shop = Shop::new(database, schema, PRODUCTS).await;
     let cdc = shop.follow().await;
     shop.fill(&[]).await;
     shop.write(
@@ -68,9 +80,8 @@ async fn a_new_partition_without_an_identity_never_fails_the_applications_writes
     shop.is_cleared().await;
 }
 
-#[tokio::test]
-async fn a_table_that_loses_its_primary_key_leaves_the_publication() {
-    let shop = Shop::with_products(Database::postgres().await).await;
+async fn a_table_that_loses_its_primary_key_leaves_the_publication(database: Database) {
+    let shop = Shop::with_products(database).await;
     let _cdc = shop.follow().await;
     shop.write("ALTER TABLE products DROP CONSTRAINT products_pkey")
         .await;
@@ -81,9 +92,8 @@ async fn a_table_that_loses_its_primary_key_leaves_the_publication() {
     shop.reprice(1).await;
 }
 
-#[tokio::test]
-async fn a_rewrite_that_logs_no_rows_clears() {
-    let shop = Shop::with_products(Database::postgres().await).await;
+async fn a_rewrite_that_logs_no_rows_clears(database: Database) {
+    let shop = Shop::with_products(database).await;
     let _cdc = shop.follow().await;
     shop.migrate("ALTER TABLE products ALTER price TYPE int USING price * 100")
         .await;
@@ -109,13 +119,12 @@ async fn a_write_that_was_open_when_its_table_was_published_is_not_missed() {
     eventually("it is evicted", || async { !shop.holds(&product(1)).await }).await;
 }
 
-#[tokio::test]
-async fn a_large_key_that_an_update_left_alone_is_still_evicted() {
+async fn a_large_key_that_an_update_left_alone_is_still_evicted(database: Database) {
     let schema = "CREATE TABLE pages (id int PRIMARY KEY, url text, hits int);
         ALTER TABLE pages ALTER url SET STORAGE EXTERNAL, REPLICA IDENTITY FULL;
         INSERT INTO pages VALUES (1, repeat('x', 9000), 0)";
     let config = "[[table]]\nname = 'public.pages'\nkeys = ['page:{url}']";
-    let shop = Shop::new(Database::postgres().await, schema, config).await;
+    let shop = Shop::new(database, schema, config).await;
     let _cdc = shop.follow().await;
     let page = [key!("page:{url}", url = "x".repeat(9000))];
     shop.fill(&page).await;
@@ -123,9 +132,8 @@ async fn a_large_key_that_an_update_left_alone_is_still_evicted() {
     shop.loses(&page).await;
 }
 
-#[tokio::test]
-async fn the_slot_moves_while_only_other_tables_are_written() {
-    let shop = Shop::with_products(Database::postgres().await).await;
+async fn the_slot_moves_while_only_other_tables_are_written(database: Database) {
+    let shop = Shop::with_products(database).await;
     let cdc = shop.follow().await;
     shop.write("CREATE TABLE noise AS SELECT generate_series(1, 10000)")
         .await;
@@ -143,9 +151,8 @@ async fn the_slot_moves_while_only_other_tables_are_written() {
     .await;
 }
 
-#[tokio::test]
-async fn a_slot_or_publication_that_was_tampered_with_clears() {
-    let shop = Shop::with_products(Database::postgres().await).await;
+async fn a_slot_or_publication_that_was_tampered_with_clears(database: Database) {
+    let shop = Shop::with_products(database).await;
     let publication = |action: &str| {
         format!(
             "DO $$ DECLARE p text := (SELECT pubname FROM pg_publication); BEGIN {action} END $$"
@@ -188,9 +195,8 @@ async fn a_slot_or_publication_that_was_tampered_with_clears() {
     }
 }
 
-#[tokio::test]
-async fn a_table_that_was_out_of_the_publication_for_a_while_clears() {
-    let shop = Shop::with_products(Database::postgres().await).await;
+async fn a_table_that_was_out_of_the_publication_for_a_while_clears(database: Database) {
+    let shop = Shop::with_products(database).await;
     let alter = |change: &str| {
         format!(
             "DO $$ BEGIN EXECUTE 'ALTER PUBLICATION ' || (SELECT pubname FROM pg_publication) \
@@ -208,16 +214,10 @@ async fn a_table_that_was_out_of_the_publication_for_a_while_clears() {
     }
 }
 
-#[tokio::test]
-async fn a_generated_column_is_refused_in_a_key_and_harmless_elsewhere() {
+async fn a_generated_column_is_refused_in_a_key_and_harmless_elsewhere(database: Database) {
     let schema = "CREATE TABLE products (gross int GENERATED ALWAYS AS (price * 2) STORED, id int, price int);
         ALTER TABLE products REPLICA IDENTITY FULL; INSERT INTO products (id, price) VALUES (1, 1)";
-    let mut shop = Shop::new(
-        Database::postgres().await,
-        schema,
-        &PRODUCTS.replace("id", "gross"),
-    )
-    .await;
+    let mut shop = Shop::new(database, schema, &PRODUCTS.replace("id", "gross")).await;
     assert!(
         shop.problems().await[0]
             .message

@@ -11,7 +11,7 @@ use crate::database::Database;
 use crate::running::Running;
 use crate::shop::{Shop, cache_on, product};
 
-on_both!(
+on_every_database!(
     a_first_start_clears_and_a_restart_only_catches_up,
     a_change_to_the_config_or_the_schema_while_stopped_clears,
     a_standby_takes_over_from_a_killed_copy,

@@ -5,7 +5,7 @@ use cachekit_tests::{MySql, Postgres};
 use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop};
 
-on_both!(missing_tables_and_columns_are_named_with_their_lines);
+on_every_database!(missing_tables_and_columns_are_named_with_their_lines);
 
 async fn missing_tables_and_columns_are_named_with_their_lines(database: Database) {
     let schema = "CREATE TABLE products (sku int PRIMARY KEY); CREATE VIEW cheap AS SELECT 1 AS id";
@@ -73,6 +73,7 @@ async fn a_postgres_user_who_owns_nothing_needs_only_the_printed_sql() {
         &["may not use replication", "may not publish"],
     )
     .await;
+    assert!(!shop.cdc(shop.cache.clone()).samples().await.unwrap()[0].has_row);
     let _cdc = shop.follow().await;
     shop.database = owner;
     shop.evicts_precisely(1).await;
@@ -80,7 +81,7 @@ async fn a_postgres_user_who_owns_nothing_needs_only_the_printed_sql() {
 
 #[tokio::test]
 async fn a_mysql_user_needs_only_the_printed_sql() {
-    let owner = Database::mysql().await;
+    let owner = Database::mariadb().await;
     let mut shop = Shop::with_products(owner.clone()).await;
     let name = owner.name();
     owner

@@ -145,6 +145,10 @@ impl Shop {
         eventually_some("a checkpoint", || self.cache.get(key.clone())).await
     }
 
+    pub async fn fingerprint(&self) -> String {
+        self.checkpoint().await.split(' ').nth(1).unwrap().into()
+    }
+
     /// Commits after `stall`, which must leave a connection in `waiting` until `release`. Checks that
     /// the change is evicted then, and no sooner.
     pub async fn evicts_only_once_visible(&self, stall: &str, waiting: &str, release: &str) {
@@ -174,13 +178,12 @@ impl Shop {
 
     /// Changes the schema, and waits until CDC has cleared and taken the new one in.
     pub async fn migrate(&self, sql: &str) {
-        let fingerprint = || async { self.checkpoint().await.split(' ').nth(1).map(str::to_owned) };
-        let before = fingerprint().await;
+        let before = self.fingerprint().await;
         self.fill(&[]).await;
         self.write(sql).await;
         self.is_cleared().await;
         eventually("a new fingerprint", || async {
-            fingerprint().await != before
+            self.fingerprint().await != before
         })
         .await;
     }

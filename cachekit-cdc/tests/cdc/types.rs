@@ -8,6 +8,18 @@ use uuid::Uuid;
 use crate::database::Database;
 use crate::shop::{Shop, product};
 
+on_postgres!(
+    postgres_columns_give_the_macros_keys,
+    a_timestamp_version_counts_microseconds,
+    a_type_with_no_one_spelling_is_refused_by_name,
+);
+
+on_mysql!(
+    mysql_columns_give_the_macros_keys,
+    a_timestamp_version_counts_microseconds,
+    a_type_with_no_one_spelling_is_refused_by_name,
+);
+
 const ID: &str = "0190b2c4-7d1e-1abc-8def-0123456789ab";
 const ID_WITH_ZEROS: &str = "0190b2c4-7d1e-4abc-8def-012345670000";
 
@@ -59,7 +71,8 @@ fn common_cases() -> Vec<Case> {
     ]
 }
 
-/// Inserts and then deletes one row with a column for each case.
+/// Inserts and then deletes one row with a column for each case. The check's sample of that row
+/// must show the same keys.
 async fn check(database: Database, types: &str, cases: Vec<Case>) {
     let list = |item: &dyn Fn(usize, &Case) -> String| {
         let items = cases.iter().enumerate().map(|(n, case)| item(n, case));
@@ -83,16 +96,30 @@ async fn check(database: Database, types: &str, cases: Vec<Case>) {
         .flat_map(|(n, case)| case.2.iter().map(move |key| key(n)))
         .collect();
     let insert = format!("INSERT INTO t VALUES ({})", list(&|_, case| case.1.clone()));
-    for change in [&insert, "DELETE FROM t"] {
+    let sample = async || {
+        shop.cdc(shop.cache.clone())
+            .samples()
+            .await
+            .unwrap()
+            .remove(0)
+    };
+    for (change, leaves_a_row) in [(&*insert, true), ("DELETE FROM t", false)] {
         shop.fill(&keys).await;
         shop.write(change).await;
         shop.loses(&keys).await;
+        let sample = sample().await;
+        assert_eq!((sample.has_row, sample.clears), (leaves_a_row, false));
+        for key in &keys {
+            assert_eq!(
+                sample.keys.contains(&key.to_string()),
+                leaves_a_row,
+                "{key}"
+            );
+        }
     }
 }
 
-#[tokio::test]
-async fn postgres_columns_give_the_macros_keys() {
-    let database = Database::postgres().await;
+async fn postgres_columns_give_the_macros_keys(database: Database) {
     let name = database.name();
     let types = format!(
         "ALTER DATABASE {name} SET DateStyle = 'German'; ALTER DATABASE {name} SET bytea_output = 'escape';
@@ -122,9 +149,7 @@ async fn a_postgres_database_in_another_encoding_gives_the_same_keys() {
     check(Database::at(server.url_of("latin")), "", cases).await;
 }
 
-#[tokio::test]
-async fn mysql_columns_give_the_macros_keys() {
-    let database = Database::mysql().await;
+async fn mysql_columns_give_the_macros_keys(database: Database) {
     let packed = |id: &str| format!("X'{}'", id.replace('-', ""));
     let mut cases = common_cases();
     cases.extend([
@@ -151,23 +176,17 @@ async fn mysql_columns_give_the_macros_keys() {
         case!("varchar(20)", "'Ada'" => "Ada", "ada"),
         case!("char(36)", format!("'{ID}'") => uuid(ID)),
         case!("binary(16)", packed(ID_WITH_ZEROS) => uuid(ID_WITH_ZEROS), uuid(ID_WITH_ZEROS).into_bytes()),
+        case!("binary(16)", "X'1abc7d1e0190b2c48def0123456789ab'" => uuid(ID)), // UUID_TO_BIN(id, 1)
         case!("varbinary(9)", "X'00ff00'" => vec![0_u8, 255, 0]),
     ]);
-    if database
-        .count("(SELECT 1) t WHERE version() LIKE '%MariaDB%'")
-        .await
-        == 1
-    {
+    if database.is_mariadb().await {
+        cases.push(case!("varchar(20) COMPRESSED", "'short'" => "short"));
+        cases.push(case!("text COMPRESSED", "repeat('long ', 99)" => "long ".repeat(99)));
         cases.push(case!("uuid", format!("'{ID}'") => uuid(ID)));
         cases.push(case!("uuid", format!("'{ID_WITH_ZEROS}'") => uuid(ID_WITH_ZEROS)));
     }
     check(database, "", cases).await;
 }
-
-on_both!(
-    a_timestamp_version_counts_microseconds,
-    a_type_with_no_one_spelling_is_refused_by_name,
-);
 
 async fn a_timestamp_version_counts_microseconds(database: Database) {
     let (types, zone, identity) = match database.is_postgres() {

@@ -105,6 +105,26 @@ async fn a_database_that_is_not_ready_exits_with_1_and_prints_the_fix() {
 }
 
 #[tokio::test]
+async fn the_check_shows_the_keys_of_a_real_row() {
+    let config = "[[table]]\nname = 'stock'\nkeys = ['stock:{state}']\ntags = ['stock']";
+    let shop = Shop::new(Database::postgres().await, config).await;
+    shop.database
+        .run("CREATE TABLE stock (state text PRIMARY KEY)")
+        .await;
+    let empty = shop.run(&["cdc", "check"]).await.succeeded();
+    assert!(empty.contains("stock has no row"), "{empty}");
+
+    shop.database
+        .run("INSERT INTO stock VALUES ('instock')")
+        .await;
+    let shown = shop.run(&["cdc", "check"]).await.succeeded();
+    let keys = "one row of stock evicts:\n  key stock:instock\n  key stock:Instock\n  tag stock\n";
+    assert!(shown.ends_with(keys), "{shown}");
+    let json = shop.run(&["cdc", "check", "--json"]).await.json();
+    assert_eq!(json["samples"][0]["keys"][0], "stock:instock");
+}
+
+#[tokio::test]
 async fn a_refused_login_exits_with_1_and_does_not_show_the_password() {
     let shop = Shop::new(Database::mysql().await, PRODUCTS).await;
     let url = shop.database.for_login("stranger:secret").url;
