@@ -28,5 +28,5 @@ mod wait;
 pub use self::redis::{Certificates, Cluster, Migration, Redis, RedisBuilder, Release, Sentinel};
 pub use proxy::Proxy;
 pub use skip::skip;
-pub use sql::{MySql, Postgres, PostgresReplica};
+pub use sql::{Database, MySql, PgBouncer, Postgres, PostgresReplica};
 pub use wait::{PATIENCE, eventually, eventually_some, eventually_within};

@@ -1,9 +1,8 @@
 //! What each kind of change evicts.
 
 use cachekit::key;
-use cachekit_tests::eventually;
+use cachekit_tests::{Database, eventually};
 
-use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop, product};
 
 on_every_database!(

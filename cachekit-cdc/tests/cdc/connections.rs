@@ -3,10 +3,9 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
 
-use cachekit_tests::{Certificates, MySql, Postgres};
+use cachekit_tests::{Certificates, Database, MySql, Postgres};
 use nix::unistd::{User, geteuid};
 
-use crate::database::Database;
 use crate::shop::Shop;
 
 const ACCESS_RULES: &str = "

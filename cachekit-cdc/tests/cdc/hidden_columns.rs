@@ -1,8 +1,7 @@
 //! Columns that are in the binlog's rows, and that `information_schema` does not show.
 
-use cachekit_tests::MySql;
+use cachekit_tests::{Database, MySql};
 
-use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop, product};
 
 on_mysql!(a_column_added_after_the_servers_own_is_found);

@@ -34,14 +34,13 @@ macro_rules! on {
         #[tokio::test]
         $(#[$ignore])?
         async fn $name() {
-            super::$name(crate::database::Database::$release().await).await;
+            super::$name(cachekit_tests::Database::$release().await).await;
         }
     };
 }
 
 mod changes;
 mod connections;
-mod database;
 mod hidden_columns;
 mod mysql;
 mod nested;

@@ -1,8 +1,7 @@
 //! The traps of the binlog.
 
-use cachekit_tests::{MySql, eventually};
+use cachekit_tests::{Database, MySql, eventually};
 
-use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop, product};
 
 on_mysql!(

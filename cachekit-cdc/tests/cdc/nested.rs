@@ -4,9 +4,8 @@ use bytes::Bytes;
 use cachekit::Cache;
 use cachekit::backend::{Action, Backend, BackendFuture, Reading, Reply, Step};
 use cachekit_redis::RedisBackend;
-use cachekit_tests::{PATIENCE, eventually};
+use cachekit_tests::{Database, PATIENCE, eventually};
 
-use crate::database::Database;
 use crate::shop::{Shop, product};
 
 on_every_database!(a_long_transaction_leaves_no_entry_with_a_copy_of_an_old_one);

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use cachekit::key;
 use cachekit_cdc::Status;
-use cachekit_tests::{Postgres, eventually};
+use cachekit_tests::{Database, Postgres, eventually};
 use sqlx::{Connection, PgConnection};
 
-use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop, product};
 
 on_postgres!(

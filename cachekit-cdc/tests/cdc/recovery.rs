@@ -5,9 +5,8 @@ use std::time::Duration;
 use cachekit::Cache;
 use cachekit_cdc::Status;
 use cachekit_redis::RedisBackend;
-use cachekit_tests::{MySql, Postgres, Proxy, Redis, eventually};
+use cachekit_tests::{Database, MySql, Postgres, Proxy, Redis, eventually};
 
-use crate::database::Database;
 use crate::running::Running;
 use crate::shop::{Shop, cache_on, product};
 

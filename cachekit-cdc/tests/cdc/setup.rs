@@ -1,8 +1,7 @@
 //! What is checked before anything is changed, and the SQL that is offered.
 
-use cachekit_tests::{MySql, Postgres};
+use cachekit_tests::{Database, MySql, Postgres};
 
-use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop};
 
 on_every_database!(missing_tables_and_columns_are_named_with_their_lines);

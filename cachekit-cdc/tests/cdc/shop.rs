@@ -5,10 +5,9 @@ use std::time::Duration;
 use cachekit::{Cache, EntryState, Key, key};
 use cachekit_cdc::{Cdc, Error, Problem, Status};
 use cachekit_redis::RedisBackend;
-use cachekit_tests::{PATIENCE, Redis, eventually, eventually_some};
+use cachekit_tests::{Database, PATIENCE, Redis, eventually, eventually_some};
 use tokio::sync::OnceCell;
 
-use crate::database::Database;
 use crate::running::Running;
 
 pub const PRODUCTS: &str = "[[table]]\nname = 'products'\nkeys = ['product:{id}']\n";

@@ -1,10 +1,10 @@
 //! Keys whose text differs from what the database stores.
 
 use cachekit::{Key, key};
+use cachekit_tests::Database;
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::database::Database;
 use crate::shop::Shop;
 
 on_every_database!(

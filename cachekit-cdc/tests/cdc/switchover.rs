@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 use std::time::Duration;
 
 use cachekit_cdc::Status;
-use cachekit_tests::{MySql, Postgres, eventually};
+use cachekit_tests::{Database, MySql, Postgres, eventually};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::database::Database;
 use crate::shop::{Shop, product};
 
 /// Like a DNS name or a load balancer: moving it leaves the open connections where they are.

@@ -1,11 +1,11 @@
 //! Each column type gives the key that `key!` gives the Rust types that stand for it.
 
 use cachekit::{Key, key};
+use cachekit_tests::Database;
 use chrono::NaiveDate;
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::database::Database;
 use crate::shop::{Shop, product};
 
 on_postgres!(

@@ -1,9 +1,8 @@
 //! A column that no template uses does not matter, whatever its type and value.
 
 use cachekit::key;
-use cachekit_tests::MySql;
+use cachekit_tests::{Database, MySql};
 
-use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop};
 
 on_mysql!(columns_of_every_other_type_are_passed_over);

@@ -2,9 +2,8 @@
 
 use cachekit_cdc::Error;
 use cachekit_tests::host::output_of;
-use cachekit_tests::{Postgres, eventually};
+use cachekit_tests::{Database, Postgres, eventually};
 
-use crate::database::Database;
 use crate::shop::{PRODUCTS, Shop};
 
 const REPAIRED: &str = "pg_publication WHERE pubgencols = 's'";

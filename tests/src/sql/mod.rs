@@ -1,5 +1,6 @@
 //! Postgres, MariaDB and MySQL servers.
 
+mod database;
 mod mysql;
 mod pgbouncer;
 mod postgres;
@@ -9,7 +10,9 @@ mod template;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use database::Database;
 pub use mysql::MySql;
+pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use postgres_replica::PostgresReplica;
 

@@ -3,11 +3,12 @@
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection};
 use tokio::sync::OnceCell;
 
-use cachekit_tests::{MySql, Postgres};
+use super::{MySql, Postgres};
 
 /// Defines a function that makes an empty database on a server that all tests share.
 macro_rules! on_shared_release {
     ($name:ident, $server:ident, $version:literal) => {
+        /// An empty database on this release. Only a test that is marked `#[ignore]` may ask.
         pub async fn $name() -> Self {
             static SERVER: OnceCell<$server> = OnceCell::const_new();
             let server = SERVER.get_or_init(|| $server::start_release($version, &[]));
@@ -44,6 +45,7 @@ impl Database {
     on_shared_release!(mysql_8_4, MySql, "8.4");
     on_shared_release!(mysql_9_6, MySql, "9.6");
 
+    /// Whether it is on MariaDB.
     pub async fn is_mariadb(&self) -> bool {
         self.count("(SELECT 1) t WHERE version() LIKE '%MariaDB%'")
             .await
