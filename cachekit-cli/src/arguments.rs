@@ -9,7 +9,7 @@ use crate::failure::Failure;
 use crate::options::Options;
 use crate::output::Output;
 use crate::safe_text::{escape_controls, without_passwords};
-use crate::{cdc, doctor, evict, inspect, outbox, timeline};
+use crate::{cdc, doctor, evict, inspect, keys, outbox, timeline};
 
 /// Look into a cachekit cache, evict from it, and run the outbox relay or CDC.
 #[derive(Parser)]
@@ -29,6 +29,8 @@ pub struct Arguments {
 pub enum Command {
     /// Show what a key holds
     Inspect(inspect::Inspect),
+    /// Count and measure the namespace's keys, by template
+    Keys(keys::Keys),
     /// Evict keys or tags
     Evict(evict::Evict),
     /// Evict every entry in the namespace
@@ -47,7 +49,7 @@ pub enum Command {
 impl Command {
     pub fn works_on_entries(&self) -> bool {
         match self {
-            Self::Inspect(_) | Self::Evict(_) | Self::Clear => true,
+            Self::Inspect(_) | Self::Keys(_) | Self::Evict(_) | Self::Clear => true,
             Self::Outbox(outbox) => matches!(outbox, outbox::Outbox::Relay { .. }),
             Self::Cdc(cdc) => cdc.keeps_running(),
             Self::Timeline(_) | Self::Doctor(_) => false,

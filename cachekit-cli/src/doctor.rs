@@ -13,7 +13,7 @@ use tokio::time::{Duration, Instant, timeout};
 use crate::cdc;
 use crate::failure::Failure;
 use crate::options::Options;
-use crate::output::Report;
+use crate::output::{Report, byte_size};
 use crate::safe_text::without_passwords;
 
 const SERVER_LIST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -124,13 +124,12 @@ fn check_server(server: &ServerReport) -> Vec<Check> {
         eviction_policy,
         ..
     } = server;
-    let mebibytes = |bytes: u64| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
     let limit = server
         .max_memory
-        .map(|limit| format!(" of {}", mebibytes(limit)));
+        .map(|limit| format!(" of {}", byte_size(limit)));
     let summary = format!(
         "{address} is {product} {version}; replicas: {replicas}; memory: {}{}, {eviction_policy}",
-        mebibytes(server.used_memory),
+        byte_size(server.used_memory),
         limit.unwrap_or_default(),
     );
     let concern = |concern: &Concern| {

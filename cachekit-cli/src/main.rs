@@ -7,6 +7,7 @@ mod doctor;
 mod evict;
 mod failure;
 mod inspect;
+mod keys;
 mod namespace;
 mod options;
 mod outbox;
@@ -49,6 +50,7 @@ async fn run(arguments: Arguments, output: Output) -> Result<ExitCode, Failure> 
     }
     match arguments.command {
         Command::Inspect(inspect) => output.print(&inspect.run(options).await?),
+        Command::Keys(keys) => output.print(&keys.run(options).await?),
         Command::Evict(evict) => output.print(&evict.run(options).await?),
         Command::Clear => output.print(&evict::clear(options).await?),
         Command::Timeline(timeline) => output.print(&timeline.run(options)?),

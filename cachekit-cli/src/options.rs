@@ -56,10 +56,22 @@ struct RedisSettings {
     #[arg(long, global = true, value_name = "FILE", env = "CACHEKIT_REDIS_CA")]
     redis_ca: Option<String>,
     /// The client's certificate chain, in PEM
-    #[arg(long, global = true, value_name = "FILE", env = "CACHEKIT_REDIS_CERT")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "CACHEKIT_REDIS_CERT",
+        hide_env_values = true
+    )]
     redis_cert: Option<String>,
     /// The client's private key, in PEM, if it is not in the certificate's file
-    #[arg(long, global = true, value_name = "FILE", env = "CACHEKIT_REDIS_KEY")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "CACHEKIT_REDIS_KEY",
+        hide_env_values = true
+    )]
     redis_key: Option<String>,
     /// The name to expect in the servers' certificates, in place of their host
     #[arg(
@@ -74,6 +86,12 @@ struct RedisSettings {
 impl RedisSettings {
     fn apply(&self, builder: RedisBackendBuilder) -> Result<RedisBackendBuilder, Failure> {
         let read = |option: &str, path: &str| {
+            // The other error would print the private key.
+            if path.contains("-----BEGIN") {
+                return Err(Failure::usage(format!(
+                    "{option} takes a file's name, not its contents"
+                )));
+            }
             std::fs::read(path).map_err(|error| Failure::usage(format!("{option} {path}: {error}")))
         };
         let mut builder = builder.keep_warm(self.keep_warm);

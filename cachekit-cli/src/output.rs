@@ -78,6 +78,14 @@ impl Output {
     }
 }
 
+pub fn byte_size(bytes: u64) -> String {
+    match bytes {
+        ..0x400 => format!("{bytes} B"),
+        0x400..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        _ => format!("{:.1} MiB", bytes as f64 / (1024.0 * 1024.0)),
+    }
+}
+
 #[derive(Serialize)]
 struct Warning {
     warning: String,

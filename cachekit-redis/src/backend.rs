@@ -12,7 +12,7 @@ use cachekit::backend::{
 use crate::config::Config;
 use crate::connection::Connector;
 use crate::session::{PingAll, Request, Sender, Session, Sessions};
-use crate::{OpenError, RedisBackendBuilder, ServerReport, report};
+use crate::{OpenError, RedisBackendBuilder, ServerReport, report, scan};
 
 /// Keeps a cache's entries in Redis 6.2 or later, or in Valkey.
 ///
@@ -75,6 +75,26 @@ impl RedisBackend {
     /// ```
     pub async fn servers(&self) -> Result<Vec<ServerReport>, BackendError> {
         report::survey(&self.connector).await
+    }
+
+    /// Calls `found` with the name and the value's length of each string key that starts with
+    /// `prefix`, on every primary. It needs the ACL permissions `+scan +strlen`.
+    ///
+    /// As with Redis's `SCAN`, a key may be missed or found twice if keys change meanwhile.
+    ///
+    /// ```no_run
+    /// # async fn count(backend: cachekit_redis::RedisBackend) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut bytes = 0;
+    /// backend.scan("shop:product:", |_name, length| bytes += length).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn scan(
+        &self,
+        prefix: &str,
+        found: impl FnMut(&[u8], u64),
+    ) -> Result<(), BackendError> {
+        scan::scan(&self.connector, prefix, found).await
     }
 
     async fn call<R: Request>(

@@ -12,6 +12,7 @@
 // Each module uses only those below it:
 //
 //   backend, builder   the public types
+//   scan               `RedisBackend::scan`
 //   report             `RedisBackend::servers`
 //   session            one task for each runtime, which batches calls and reconnects
 //   topology           finds the primaries of one server, Sentinel or Cluster
@@ -24,6 +25,7 @@ mod config;
 mod connection;
 mod error;
 mod report;
+mod scan;
 mod script;
 mod session;
 mod topology;

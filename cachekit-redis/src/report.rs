@@ -83,15 +83,19 @@ impl fmt::Display for Concern {
     }
 }
 
-pub(crate) async fn survey(connector: &Arc<Connector>) -> Result<Vec<ServerReport>, BackendError> {
-    let addresses = match &connector.config.topology {
+pub(crate) async fn primaries(connector: &Arc<Connector>) -> Result<Vec<Address>, BackendError> {
+    Ok(match &connector.config.topology {
         Topology::Standalone(address) => vec![address.clone()],
         Topology::Sentinel(sentinels) => vec![sentinels.find_primary(connector).await?.address],
         Topology::Cluster(seeds) => {
             let layout = Nodes::new(connector).ask_layout(seeds).await?;
             layout.primaries().into_iter().cloned().collect()
         }
-    };
+    })
+}
+
+pub(crate) async fn survey(connector: &Arc<Connector>) -> Result<Vec<ServerReport>, BackendError> {
+    let addresses = primaries(connector).await?;
     let reports = addresses.iter().map(|address| report(connector, address));
     join_all(reports).await.into_iter().collect()
 }

@@ -10,7 +10,7 @@ macro_rules! pages {
     )*};
 }
 
-pages!(attributes, features, migrating, observability);
+pages!(attributes, features, migrating, observability, redis);
 
 #[doc = include_str!("../../README.md")]
 mod readme {}

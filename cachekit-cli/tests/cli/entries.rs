@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::support::{Service, cachekit, finish};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Product {
     name: String,
     id: Uuid,

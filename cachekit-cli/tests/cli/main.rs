@@ -3,6 +3,7 @@
 mod cdc;
 mod doctor;
 mod entries;
+mod keys;
 mod outbox;
 mod settings;
 mod support;

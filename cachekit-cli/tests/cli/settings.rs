@@ -58,6 +58,7 @@ async fn it_connects_with_a_private_authority_a_client_certificate_and_a_server_
             "other.test",
         ),
         ("--redis-cert client.crt", 2, "key"),
+        ("--redis-cert=-----BEGIN", 2, "not its contents"),
         ("--redis-key client.key", 2, "needs --redis-cert"),
         (
             "--redis-ca absent.pem",

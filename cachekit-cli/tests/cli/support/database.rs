@@ -35,10 +35,6 @@ impl Database {
         self.url.starts_with("postgres")
     }
 
-    pub fn name(&self) -> &str {
-        self.url.rsplit_once('/').unwrap().1
-    }
-
     /// The same database, for `user` or `user:password`.
     pub fn for_login(&self, login: &str) -> Self {
         let (scheme, rest) = self.url.split_once("://").unwrap();

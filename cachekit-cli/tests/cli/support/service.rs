@@ -31,10 +31,6 @@ impl Service {
             .build()
     }
 
-    pub fn another_instance(&self) -> Cache {
-        Self::cache_at(&self.redis.url(), self.cache.namespace())
-    }
-
     /// The command, pointed at this cache through its environment.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = super::cachekit(arguments);
@@ -74,17 +70,5 @@ impl Service {
             self.holds(&key!("bystander")).await,
             "the namespace was cleared"
         );
-    }
-
-    pub async fn is_cleared(&self) {
-        eventually("a clear", || async {
-            !self.holds(&key!("bystander")).await
-        })
-        .await;
-    }
-
-    pub async fn floor(&self, key: &Key) -> Option<u64> {
-        let floor = self.cache.inspect(key).await.unwrap().floor;
-        floor.map(|(version, _)| version.get())
     }
 }
