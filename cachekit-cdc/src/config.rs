@@ -15,6 +15,7 @@ use crate::rule::{Column, Rule, TableName, Template};
 use crate::spelling::Spellings;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_QUOTED_CHARS: usize = 100;
 
 /// The tables to follow, read from TOML.
 ///
@@ -73,9 +74,18 @@ impl FromStr for Config {
             return Err(ConfigError::whole("the config is larger than 1 MiB"));
         }
         let lines = Lines::of(text);
-        let file: FileSyntax = toml::from_str(text).map_err(|error| ConfigError {
-            line: error.span().map(|span| lines.at(span.start)),
-            ..ConfigError::whole(error.message().trim_end())
+        let file: FileSyntax = toml::from_str(text).map_err(|error| {
+            let line = error.span().map(|span| lines.at(span.start));
+            let mut message = error.message().trim_end().to_owned();
+            // Escaped, so that a character that looks like a space can be seen.
+            if let Some(source) = line.and_then(|line| text.lines().nth(line - 1)) {
+                let start: String = source.chars().take(MAX_QUOTED_CHARS).collect();
+                message += &format!(", in {start:?}");
+            }
+            ConfigError {
+                line,
+                ..ConfigError::whole(message)
+            }
         })?;
         if file.table.is_empty() {
             return Err(ConfigError::whole(
@@ -300,6 +310,8 @@ mod tests {
             ("[table.spellings.id]\na = 1", 4, "instock = "),
             ("tags = ['a:{}']", 4, "not a placeholder"),
             ("tags = ['{a b}{c}']", 4, "share a segment"),
+            ("tags\u{a0}= []", 4, r"tags\u{a0}= []"),
+            ("```", 4, "in \"```\""),
             ("[[tables]]", 4, "unknown field `tables`"),
         ];
         for (addition, line, words) in cases {
