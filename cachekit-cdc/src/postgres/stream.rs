@@ -22,15 +22,17 @@ use crate::error::Error;
 
 const READ_SIZE: usize = 64 * 1024;
 const COPY_BOTH_RESPONSE: u8 = b'W';
-const UNDEFINED_OBJECT: &str = "42704";
+/// The errors that would come again at the same place in the slot: its publication did not exist
+/// at the time, or a row holds a character that UTF-8 lacks.
+const UNDECODABLE: [&str; 2] = ["42704", "22P05"];
 
 pub(crate) enum Frame {
     /// One pgoutput message.
     Data(Bytes),
     /// The server has sent everything that was committed before this position.
     Keepalive(u64),
-    /// The slot holds changes from a time when its publication did not exist.
-    Undecodable,
+    /// The server cannot read the slot past this point, for this reason.
+    Undecodable(Error),
 }
 
 pub(super) struct Stream {
@@ -121,8 +123,10 @@ impl Stream {
                     let frame = Frame::parse(body.into_bytes());
                     return frame.ok_or_else(|| Error::unavailable("it sent an unreadable frame"));
                 }
-                Some(Message::ErrorResponse(body)) if field(&body, b'C') == UNDEFINED_OBJECT => {
-                    return Ok(Frame::Undecodable);
+                Some(Message::ErrorResponse(body))
+                    if UNDECODABLE.contains(&&*field(&body, b'C')) =>
+                {
+                    return Ok(Frame::Undecodable(error_of(&body)));
                 }
                 Some(Message::ErrorResponse(body)) => return Err(error_of(&body)),
                 Some(Message::CopyDone | Message::CommandComplete(_)) => {

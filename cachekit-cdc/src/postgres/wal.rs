@@ -187,9 +187,9 @@ impl Log for Wal<'_> {
                 self.position = self.position.max(sent);
             }
             Frame::Keepalive(_) => {}
-            Frame::Undecodable => {
+            Frame::Undecodable(error) => {
                 with_timeout(self.source.drop_slot()).await?;
-                return Err(Error::unavailable("the publication was dropped"));
+                return Err(error);
             }
         }
         if let Some(committed) = self.reading

@@ -1,7 +1,7 @@
 //! A column that no template uses does not matter, whatever its type and value.
 
 use cachekit::key;
-use cachekit_tests::{Database, MySql};
+use cachekit_tests::{Database, MySql, Postgres};
 
 use crate::shop::{PRODUCTS, Shop};
 
@@ -123,4 +123,23 @@ async fn vectors_json_indexes_and_partial_json_updates_are_passed_over() {
     )
     .await;
     shop.loses(&keys).await;
+}
+
+/// Postgres converts every column for the stream, and fails at that row on every try.
+#[tokio::test]
+async fn a_byte_that_postgres_cannot_send_clears_and_does_not_stop_the_stream() {
+    let server = Postgres::start().await;
+    server
+        .execute("CREATE DATABASE windows ENCODING 'WIN1252' TEMPLATE template0")
+        .await;
+    let schema = "CREATE TABLE products (id int PRIMARY KEY, price int, note text);
+        INSERT INTO products VALUES (1, 1), (2, 2)";
+    let shop = Shop::new(Database::at(server.url_of("windows")), schema, PRODUCTS).await;
+    let _cdc = shop.follow().await;
+    shop.fill(&[]).await;
+    shop.write("UPDATE products SET note = chr(129) WHERE id = 1")
+        .await;
+    shop.is_cleared().await;
+    shop.checkpoint().await;
+    shop.evicts_precisely(2).await;
 }
