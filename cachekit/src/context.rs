@@ -1,14 +1,14 @@
-//! What a call inherits from its surroundings: its default cache, and how to use it.
+//! What a call inherits from its caller: how to use the cache, and the loads that it runs inside.
 
-use arc_swap::ArcSwapOption;
+use std::sync::Arc;
 
-use crate::Cache;
-
-static INSTALLED: ArcSwapOption<Cache> = ArcSwapOption::const_empty();
+use bytes::Bytes;
+use smallvec::SmallVec;
+use tokio::task::futures::TaskLocalFuture;
 
 tokio::task_local! {
-    static SCOPED: Cache;
     static MODE: Mode;
+    static LOAD: Arc<Load>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,50 +63,37 @@ pub async fn reload<F: Future>(call: F) -> F::Output {
     MODE.scope(Mode::Reload, call).await
 }
 
-impl Cache {
-    /// Makes this the process's default cache, which attributes without `cache = …` use.
-    ///
-    /// It replaces any cache that was installed before.
-    pub fn install(&self) {
-        INSTALLED.store(Some(self.clone().into()));
-    }
-
-    /// Runs `call` with this cache as its default, in place of the installed one.
-    ///
-    /// This keeps parallel tests apart. A task that `call` spawns needs a scope of its own.
-    pub fn scope<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
-        SCOPED.scope(self.clone(), call)
-    }
-
-    /// The default cache: the one in [scope](Self::scope), or else the [installed](Self::install).
-    ///
-    /// # Panics
-    ///
-    /// If there is none, since a lost eviction would be worse.
-    #[track_caller]
-    pub fn installed() -> Self {
-        Self::with_installed(Self::clone)
-    }
-
-    #[doc(hidden)]
-    #[track_caller]
-    #[inline]
-    pub fn with_installed<T>(with: impl FnOnce(&Self) -> T) -> T {
-        if SCOPED.try_with(|_| ()).is_ok() {
-            return SCOPED.with(with);
-        }
-        match &*INSTALLED.load() {
-            Some(cache) => with(cache),
-            None => none_installed(),
-        }
-    }
+/// One run of a cached function's body.
+pub(crate) struct Load {
+    /// The backend keys that it loads, sorted.
+    names: SmallVec<[Bytes; 1]>,
+    outer: Option<Arc<Load>>,
 }
 
-#[cold]
-#[track_caller]
-fn none_installed() -> ! {
-    panic!(
-        "no cache is installed: call `cache.install()` at start-up, give the attribute \
-         `cache = …`, or install `Cache::disabled()` to run without caching"
-    )
+pub(crate) type InLoad<F> = TaskLocalFuture<Arc<Load>, F>;
+
+impl Load {
+    pub fn inside_current(mut names: SmallVec<[Bytes; 1]>) -> Arc<Self> {
+        names.sort_unstable();
+        let outer = LOAD.try_with(Arc::clone).ok();
+        Arc::new(Self { names, outer })
+    }
+
+    pub fn run<F: Future>(self: Arc<Self>, body: F) -> InLoad<F> {
+        LOAD.scope(self, body)
+    }
+
+    #[inline]
+    pub fn is_running() -> bool {
+        LOAD.try_with(|_| ()).is_ok()
+    }
+
+    /// Whether the caller runs inside a load of `name`, and so must not wait for one.
+    pub fn is_running_for(name: &Bytes) -> bool {
+        let search = |innermost: &Arc<Self>| {
+            std::iter::successors(Some(innermost), |load| load.outer.as_ref())
+                .any(|load| load.names.binary_search(name).is_ok())
+        };
+        LOAD.try_with(search).unwrap_or(false)
+    }
 }

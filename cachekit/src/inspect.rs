@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use crate::backend::{BackendError, Millis};
+use crate::key::Key;
 use crate::observe::Instance;
 use crate::protocol::body::Body;
 use crate::protocol::record::{Record, State, StoredValue};
-use crate::read::Stamps;
-use crate::{Cache, Key, Version};
+use crate::read::{Reader, Stamps};
+use crate::version::Version;
 
-/// What one key holds. From [`Cache::inspect`].
+/// What one key holds. From [`Cache::inspect`](crate::Cache::inspect).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Inspection {
@@ -51,7 +52,7 @@ pub struct InspectedValue {
     pub message_pack: Option<Vec<u8>>,
     /// The row's version, if its reader gave one.
     pub version: Option<Version>,
-    /// The [instance](Cache::instance) that wrote it.
+    /// The [instance](crate::Cache::instance) that wrote it.
     pub instance: String,
     /// The time since it was written.
     pub age: Duration,
@@ -63,92 +64,82 @@ pub struct InspectedValue {
     pub size: usize,
 }
 
-impl Cache {
-    /// Looks at `key` without knowing its type, and changes nothing.
-    ///
-    /// # Errors
-    ///
-    /// If the backend fails.
-    pub async fn inspect(&self, key: &Key) -> Result<Inspection, BackendError> {
-        let name = self.inner.namespace.entry(key);
-        let reading = self.read(vec![name]).await?.swap_remove(0);
-        let (bytes, now) = (reading.bytes, reading.now);
-        let size = bytes.as_ref().map_or(0, |bytes| bytes.len());
-        let is_foreign = bytes
-            .clone()
-            .is_some_and(|bytes| Record::parse(bytes).is_none());
-        let record = Record::at(bytes, now);
-        let until = |time: Millis| Duration::from_millis(time.saturating_sub(now));
-        let mut found = Inspection {
-            state: if is_foreign {
-                EntryState::Unreadable
-            } else {
-                EntryState::Absent
-            },
-            value: None,
-            deadline_in: None,
-            floor: record
-                .floor(now)
-                .map(|floor| (floor, until(record.floor_until))),
-        };
-        match &record.state {
-            State::Stamp(_) => found.state = EntryState::Unreadable,
-            State::Fence { writers, .. } => {
-                found.state = EntryState::Fence;
-                found.deadline_in = writers.iter().map(|writer| until(writer.deadline)).max();
+pub(crate) async fn inspect(reader: &Reader, key: &Key) -> Result<Inspection, BackendError> {
+    let name = reader.namespace.entry(key);
+    let reading = reader.client.read(vec![name]).await?.swap_remove(0);
+    let (bytes, now) = (reading.bytes, reading.now);
+    let size = bytes.as_ref().map_or(0, |bytes| bytes.len());
+    let is_foreign = bytes
+        .clone()
+        .is_some_and(|bytes| Record::parse(bytes).is_none());
+    let record = Record::at(bytes, now);
+    let until = |time: Millis| Duration::from_millis(time.saturating_sub(now));
+    let mut found = Inspection {
+        state: if is_foreign {
+            EntryState::Unreadable
+        } else {
+            EntryState::Absent
+        },
+        value: None,
+        deadline_in: None,
+        floor: record
+            .floor(now)
+            .map(|floor| (floor, until(record.floor_until))),
+    };
+    match &record.state {
+        State::Stamp(_) => found.state = EntryState::Unreadable,
+        State::Fence { writers, .. } => {
+            found.state = EntryState::Fence;
+            found.deadline_in = writers.iter().map(|writer| until(writer.deadline)).max();
+        }
+        State::Entry { value, lease } => {
+            if let Some(value) = value {
+                let header = (record.version, size);
+                (found.state, found.value) =
+                    inspect_value(reader, value, header, (reading.era, now)).await?;
             }
-            State::Entry { value, lease } => {
-                if let Some(value) = value {
-                    let header = (record.version, size);
-                    (found.state, found.value) = self
-                        .inspect_value(value, header, (reading.era, now))
-                        .await?;
-                }
-                found.deadline_in = lease.map(|lease| until(lease.deadline));
-                if lease.is_some() && found.state != EntryState::Value {
-                    found.state = EntryState::Lease;
-                }
+            found.deadline_in = lease.map(|lease| until(lease.deadline));
+            if lease.is_some() && found.state != EntryState::Value {
+                found.state = EntryState::Lease;
             }
         }
-        Ok(found)
     }
+    Ok(found)
+}
 
-    async fn inspect_value(
-        &self,
-        stored: &StoredValue,
-        (version, size): (Version, usize),
-        (era, now): (u64, Millis),
-    ) -> Result<(EntryState, Option<InspectedValue>), BackendError> {
-        let limit = self.inner.config.max_value_size;
-        let readable =
-            Body::parse(stored.body()).and_then(|body| Some((body.payload(limit)?, body)));
-        let Some((payload, body)) = readable else {
-            return Ok((EntryState::Unreadable, None));
-        };
-        let age = now.saturating_sub(stored.written());
-        let value = InspectedValue {
-            message_pack: (!body.head.absent)
-                .then(|| crate::value::message_pack(&payload).to_vec()),
-            version: body.head.versioned.then_some(version),
-            instance: Instance(body.head.instance).to_string(),
-            age: Duration::from_millis(age),
-            ttl: Duration::from_millis(body.head.fresh_for.saturating_sub(age)),
-            tags: body
-                .tags()
-                .map(|tag| String::from_utf8_lossy(tag).into())
-                .collect(),
-            size,
-        };
-        let mut stamps = Stamps::new(&self.inner.namespace, value.tags.iter().map(String::as_str));
-        let readings = self.read(stamps.names().collect()).await?;
-        stamps.take_in(&mut readings.into_iter());
-        let state = if stamps.digest(era, &Default::default()) != Some(body.head.stamps) {
-            EntryState::Invalidated
-        } else if value.ttl.is_zero() {
-            EntryState::Expired
-        } else {
-            EntryState::Value
-        };
-        Ok((state, Some(value)))
-    }
+async fn inspect_value(
+    reader: &Reader,
+    stored: &StoredValue,
+    (version, size): (Version, usize),
+    (era, now): (u64, Millis),
+) -> Result<(EntryState, Option<InspectedValue>), BackendError> {
+    let limit = reader.settings.max_value_size;
+    let readable = Body::parse(stored.body()).and_then(|body| Some((body.payload(limit)?, body)));
+    let Some((payload, body)) = readable else {
+        return Ok((EntryState::Unreadable, None));
+    };
+    let age = now.saturating_sub(stored.written());
+    let value = InspectedValue {
+        message_pack: (!body.head.absent).then(|| crate::value::message_pack(&payload).to_vec()),
+        version: body.head.versioned.then_some(version),
+        instance: Instance(body.head.instance).to_string(),
+        age: Duration::from_millis(age),
+        ttl: Duration::from_millis(body.head.fresh_for.saturating_sub(age)),
+        tags: body
+            .tags()
+            .map(|tag| String::from_utf8_lossy(tag).into())
+            .collect(),
+        size,
+    };
+    let mut stamps = Stamps::new(&reader.namespace, value.tags.iter().map(String::as_str));
+    let readings = reader.client.read(stamps.names().collect()).await?;
+    stamps.take_in(&mut readings.into_iter());
+    let state = if stamps.digest(era, &Default::default()) != Some(body.head.stamps) {
+        EntryState::Invalidated
+    } else if value.ttl.is_zero() {
+        EntryState::Expired
+    } else {
+        EntryState::Value
+    };
+    Ok((state, Some(value)))
 }

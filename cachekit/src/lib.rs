@@ -44,53 +44,65 @@
 //! | Test your own code | [`Cache::scope`], [`Cache::record`], [`KeyCheck`] |
 //! | Write a backend | [`backend`] |
 
+// The modules, lowest first. Each imports only those above it. See docs/architecture.md.
+
+mod key;
+mod returned;
+mod settings;
+mod task;
+mod value;
+mod version;
+
+mod context;
+mod erased;
+mod namespace;
+mod protocol;
+
+pub mod backend;
+
+mod memory;
+mod observe;
+
+mod client;
+mod near;
+
+mod evict;
+
+mod commit;
+mod read;
+
+mod inspect;
+mod write;
+
+mod cache;
+
 #[doc(hidden)]
 #[path = "private/mod.rs"]
 pub mod __private;
-pub mod backend;
-mod builder;
-mod cache;
 mod check;
-mod context;
-mod events;
 mod handle;
-mod inspect;
-mod key;
-mod link;
 mod macros;
-mod namespace;
-mod near;
-mod observe;
 #[cfg(feature = "__sqlx")]
-pub mod outbox;
-mod protocol;
-mod read;
-mod returned;
-mod task;
-#[cfg(feature = "__sqlx")]
-mod tx;
-mod value;
-mod version;
-mod work;
-mod write;
+mod sqlx;
 
-pub use backend::memory::MemoryBackend;
-pub use builder::CacheBuilder;
-pub use cache::Cache;
+#[cfg(feature = "__sqlx")]
+pub use self::sqlx::{Driver, Savepoint, Tx, outbox};
+pub use cache::{Cache, CacheBuilder, Entries, Entry, Many};
 pub use check::{KeyCheck, KeyProblem, TemplateUse};
+pub use commit::{
+    CommitError, DatabaseTransaction, EventBus, ListenerError, ListenerResult, Outcome,
+    QueuedEvictions, Transactional, UnitOfWork,
+};
 pub use context::{bypass, reload};
-pub use events::{EventBus, ListenerError, ListenerResult, Outcome};
+pub use evict::Eviction;
 pub use handle::Handle;
 pub use inspect::{EntryState, InspectedValue, Inspection};
 pub use key::{Key, KeyError, KeyTemplate};
 pub use macros::{cache_config, cached, evicts, puts};
-pub use near::NearCache;
+pub use memory::MemoryBackend;
 pub use observe::{Follower, Recording, Stats, TemplateStats};
-pub use read::{Entries, Entry, Many, Put};
 pub use returned::{Returned, ReturnedRows};
-#[cfg(feature = "__sqlx")]
-pub use tx::{Driver, Savepoint, Tx};
+pub use settings::NearCache;
 pub use value::Value;
 pub use version::Version;
-pub use work::{CommitError, Transactional, UnitOfWork};
-pub use write::{Eviction, Write};
+pub use write::{Put, Write};

@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use crate::Key;
+use crate::key::Key;
 
 /// No key's text starts with this, so it marks tags and the cache's own keys.
 const MARK: &str = "#";
@@ -18,17 +18,18 @@ pub(crate) struct Namespace {
     prefix: Box<str>,
     /// The tag that every entry carries.
     pub stamp: Bytes,
-    /// Its floor is the strict near caches' window, in microseconds.
+    /// The record of the strict near caches' window.
     pub window: Bytes,
     pub ping: Bytes,
 }
 
 /// What a backend key is to this namespace.
-pub(crate) enum Role<'a> {
+pub(crate) enum KeyKind<'a> {
     Entry(&'a str),
     Tag,
-    /// Every entry depends on it.
-    Shared,
+    /// The tag that every entry carries.
+    Namespace,
+    Window,
 }
 
 /// Every read copies these names, and threads would contend for a reference count. Each distinct
@@ -98,13 +99,14 @@ impl Namespace {
     }
 
     /// `None` for a key that no entry of this namespace depends on.
-    pub fn role<'a>(&self, name: &'a [u8]) -> Option<Role<'a>> {
+    pub fn kind_of<'a>(&self, name: &'a [u8]) -> Option<KeyKind<'a>> {
         match self.text(name) {
             "" => None,
             _ if name == self.ping => None,
-            _ if name == self.stamp || name == self.window => Some(Role::Shared),
-            text if text.starts_with(MARK) => Some(Role::Tag),
-            text => Some(Role::Entry(text)),
+            _ if name == self.stamp => Some(KeyKind::Namespace),
+            _ if name == self.window => Some(KeyKind::Window),
+            text if text.starts_with(MARK) => Some(KeyKind::Tag),
+            text => Some(KeyKind::Entry(text)),
         }
     }
 }

@@ -1,10 +1,14 @@
 //! The audit, which finds writes that do not evict.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use cachekit::{Cache, Eviction, key};
+use cachekit::{Cache, Eviction, MemoryBackend, key};
 
-use crate::support::{Rig, Row, price, price_key, stats};
+use crate::staged::Staged;
+use crate::support::{
+    FOR_EVER, Rig, Row, Stopped, evictions_of_every_kind, price, price_key, stats, tagged,
+};
 
 fn audits(cache: &Cache) -> (u64, u64) {
     (stats(cache).audits, stats(cache).audit_mismatches)
@@ -91,4 +95,52 @@ async fn a_function_can_opt_out() {
 #[should_panic = "for 5% write 0.05"]
 fn a_percentage_is_refused() {
     _ = Rig::memory().builder().audit(5.0);
+}
+
+#[tokio::test]
+async fn an_audit_that_races_with_a_write_of_any_kind_reports_nothing() {
+    for eviction in evictions_of_every_kind() {
+        let cache = Cache::builder(MemoryBackend::new()).audit(1.0).build();
+        let row = Row::new(1);
+        row.read(tagged(&cache)).await;
+        let audit = Stopped::start(|gate| {
+            let (stop, select) = (gate.stop(), row.select());
+            tagged(&cache).or_load(async {
+                stop.await;
+                select.await
+            })
+        })
+        .await;
+        cache.write::<()>(eviction).run(async { row.set(2) }).await;
+        assert_eq!(audit.finish().await, 2);
+        let stats = stats(&cache);
+        assert_eq!((stats.audits, stats.audit_mismatches), (1, 0));
+    }
+}
+
+#[tokio::test]
+async fn an_audit_does_not_give_its_caller_an_older_row_than_the_cache_holds() {
+    let cache = Cache::builder(MemoryBackend::new()).audit(1.0).build();
+    let versioned = || price(&cache).version(|value| *value);
+    Row::new(7).read(versioned()).await;
+    assert_eq!(Row::new(6).read(versioned()).await, 7);
+}
+
+#[tokio::test]
+async fn a_write_between_an_audits_read_and_its_lease_is_no_mismatch() {
+    let mut mismatches = Vec::new();
+    for eviction in evictions_of_every_kind() {
+        let (backend, row) = (Arc::new(Staged::default()), Row::new(1));
+        let cache = Cache::builder(backend.clone()).timeout(FOR_EVER);
+        let cache = cache.audit(1.0).build();
+        row.read(tagged(&cache)).await;
+        // So long a life that the lease renews the stamps, and learns their new tokens.
+        let audited = tagged(&cache).ttl(FOR_EVER * 1000);
+        let audit = backend.held(audited.or_load(row.select())).await;
+        cache.write::<()>(eviction).run(async { row.set(2) }).await;
+        audit.finish().await;
+        assert_eq!(row.read(tagged(&cache)).await, 2);
+        mismatches.push(stats(&cache).audit_mismatches);
+    }
+    assert_eq!(mismatches, [0, 0, 0]);
 }

@@ -4,11 +4,13 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use cachekit::{Cache, EntryState, Eviction};
+use cachekit::backend::Backend;
+use cachekit::{Cache, EntryState, Eviction, key};
 use cachekit_tests::eventually;
 use futures_util::future::poll_fn;
 
-use crate::support::{Rig, Row, price, price_key, stats};
+use crate::staged::staged;
+use crate::support::{Rig, Row, price, price_key, runtime, stats};
 
 /// Drops `work` the `nth` time that it has to wait. Returns whether it finished sooner.
 async fn drop_at(nth: usize, mut work: Pin<Box<impl Future>>) -> bool {
@@ -99,10 +101,6 @@ on_both_backends! {
 
 #[test]
 fn a_double_delete_whose_runtime_ended_is_made_on_the_next() {
-    let runtime = || {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        builder.enable_time().build().unwrap()
-    };
     let cache = Cache::memory();
     let recording = cache.record();
     runtime().block_on(
@@ -131,4 +129,43 @@ async fn an_error_that_is_not_send_leaves_the_futures_send() {
         assert!(cache.write::<u64>(price_key()).run(fail()).await.is_err());
     };
     tokio::spawn(calls).await.unwrap();
+}
+
+#[test]
+fn a_cache_whose_runtime_ended_with_a_double_delete_pending_caches_on_the_next() {
+    let cache = Cache::memory();
+    let eviction = Eviction::from(key!("other")).double_delete(Duration::from_millis(500));
+    runtime().block_on(cache.evict(eviction));
+    let row = Row::new(1);
+    for _ in 0..20 {
+        runtime().block_on(async {
+            row.read(price(&cache)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        });
+    }
+    assert_eq!(row.loads(), 1);
+}
+
+#[test]
+fn a_runtime_that_stands_idle_does_not_hold_up_the_backlog() {
+    let (cache, idle) = (Cache::memory(), runtime());
+    let eviction = || Eviction::from(price_key()).double_delete(Duration::from_millis(10));
+    idle.block_on(cache.evict(eviction()));
+    runtime().block_on(async {
+        cache.evict(eviction()).await;
+        cache.shutdown().await;
+    });
+    assert_eq!(cache.stats().evictions_pending, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_writes_do_not_grow_a_fence_without_bound() {
+    let (backend, cache) = staged(None);
+    for _ in 0..1000 {
+        let write = cache.write::<()>(price_key());
+        assert!(write.run(async { Err::<(), ()>(()) }).await.is_err());
+    }
+    let fence = backend.read(vec!["cachekit:price".into()]).await.unwrap();
+    let len = fence[0].bytes.as_ref().unwrap().len();
+    assert!(len < 4000, "{len} bytes");
 }

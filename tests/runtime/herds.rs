@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cachekit::{Cache, key};
+use cachekit::{Cache, Eviction, key};
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
@@ -124,4 +124,22 @@ async fn a_herd_does_not_take_turns_at_a_failing_database() {
         "{:?}",
         began.elapsed()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_under_a_fence_share_their_loads() {
+    let (cache, row) = (Cache::memory(), Row::new(1));
+    let writer = row.slow_writer(&cache, Eviction::new().all(), 1).await;
+    let batch = || {
+        let entries = cache.entries::<u32, u64>([1, 2], |id| key!("row:{id}"));
+        entries.or_load(async |ids: Vec<u32>| {
+            let value = row.select().await;
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            let rows = ids.into_iter().map(|id| (id, value));
+            rows.collect::<std::collections::HashMap<_, _>>()
+        })
+    };
+    futures_util::future::join_all((0..100).map(|_| batch())).await;
+    assert!(row.loads() <= 2, "{} loads", row.loads());
+    writer.finish().await;
 }

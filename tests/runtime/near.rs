@@ -1,14 +1,19 @@
 //! The near cache on one real server. tests/redis has the other topologies and the faults.
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use cachekit::backend::Backend;
 use cachekit::{Cache, Entry, Eviction, MemoryBackend, NearCache, key};
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{PATIENCE, Proxy, Redis, eventually};
 use futures_util::FutureExt;
 
-use crate::support::{FOR_EVER, Row, in_time, price, price_key, stats};
+use crate::staged::staged;
+use crate::support::{
+    FOR_EVER, Row, evictions_of_every_kind, in_time, price, price_key, stats, tagged,
+};
 
 const WINDOW: Duration = Duration::from_millis(200);
 
@@ -53,7 +58,7 @@ async fn read_while_deaf(link: &Proxy, row: &Row, entry: Entry<u64>) -> u64 {
 #[tokio::test]
 async fn a_strict_reader_that_hears_nothing_stops_serving_before_any_kind_of_write_returns() {
     let (_redis, link, reader, writer) = instances(NearCache::strict_within(WINDOW)).await;
-    let (row, tagged) = (Row::new(0), |cache: &Cache| price(cache).tag(key!("sale")));
+    let row = Row::new(0);
     for kind in 1..=6 {
         warm(&reader, &row, tagged).await;
         link.hold_replies();
@@ -235,4 +240,119 @@ async fn a_dropped_cache_frees_its_near_values_although_its_backend_lives_on() {
     .await;
     drop(cache);
     assert_eq!(alive(), 0);
+}
+
+#[tokio::test]
+async fn a_hit_that_an_eviction_overtakes_does_not_enter_the_near_cache() {
+    for eviction in evictions_of_every_kind() {
+        let (backend, cache) = staged(MemoryBackend::new().default_near_cache());
+        let row = Row::new(1);
+        row.read(tagged(&cache)).await;
+        let hit = backend.held(tagged(&cache).or_load(row.select())).await;
+        row.set(2);
+        cache.evict(eviction).await;
+        assert_eq!(hit.finish().await, 1);
+        assert_eq!(row.read(tagged(&cache)).await, 2);
+    }
+}
+
+#[tokio::test]
+async fn a_writer_whose_fence_was_lost_still_waits_for_strict_near_caches() {
+    let (redis, row) = (Redis::start().await, Row::new(1));
+    let (link, window) = (Proxy::to(redis.port()), Duration::from_millis(200));
+    let on = |url: &str| Cache::builder(RedisBackend::open(url).unwrap()).timeout(PATIENCE);
+    let near = NearCache::strict_within(window);
+    let reader = on(&link.reroute(&redis.url())).near_cache(near).build();
+    let writer = on(&redis.url()).fence_term(FOR_EVER).build();
+    row.read(price(&reader)).await;
+
+    let write = row.slow_writer(&writer, price_key(), 1).await;
+    let fenced = std::time::Instant::now();
+    redis.query::<u64>(&["DEL", "cachekit:price"]).await;
+    eventually("a near hit, a window after the fence", || async {
+        let before = stats(&reader).near_hits;
+        row.read(price(&reader)).await;
+        fenced.elapsed() > window && stats(&reader).near_hits > before
+    })
+    .await;
+    link.hold_replies();
+    row.set(2);
+    write.finish().await;
+
+    let mut read = Box::pin(futures_util::future::maybe_done(row.read(price(&reader))));
+    _ = futures_util::poll!(&mut read);
+    link.heal();
+    in_time(&mut read).await;
+    assert_eq!(read.as_mut().take_output(), Some(2));
+}
+
+#[tokio::test]
+async fn a_near_value_is_a_miss_for_a_reader_with_other_tags() {
+    #[cachekit::cached(key = "price", tags = ["sale"])]
+    async fn on_sale() -> u64 {
+        4
+    }
+    let cache = Cache::memory();
+    warm(&cache, &Row::new(1), price).await;
+    cache.evict_tag(key!("sale")).await;
+    assert_eq!(Row::new(2).read(tagged(&cache)).await, 2);
+
+    warm(&cache, &Row::new(3), price).await;
+    assert_eq!(cache.scope(on_sale()).await, 4);
+
+    warm(&cache, &Row::new(5), price).await;
+    let batch = cache
+        .entries([()], |()| price_key())
+        .tag_each(|()| key!("sale"));
+    let loaded = batch.or_load(async |_| HashMap::from([((), 6_u64)])).await;
+    assert_eq!(loaded[&()], 6);
+}
+
+#[tokio::test]
+async fn get_uses_the_near_cache() {
+    let cache = Cache::memory();
+    warm(&cache, &Row::new(1), price).await;
+    let before = stats(&cache).near_hits;
+    assert_eq!(price(&cache).get().await, Some(1));
+    assert_eq!(stats(&cache).near_hits, before + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn renewing_the_windows_record_keeps_the_near_values() {
+    let ((backend, cache), row) = (staged(Some(NearCache::strict())), Row::new(1));
+    let lasting = |cache: &Cache| price(cache).ttl(FOR_EVER);
+    let record = async || {
+        backend.read(vec!["cachekit:##".into()]).await.unwrap()[0]
+            .bytes
+            .clone()
+    };
+    let read_another = async || cache.get::<u64>(key!("other")).await;
+    warm(&cache, &row, lasting).await;
+    let (first, before) = (record().await, stats(&cache));
+
+    tokio::time::advance(Duration::from_secs(11 * 60)).await;
+    read_another().await;
+    assert_ne!(record().await, first, "the record is renewed");
+    read_another().await;
+    row.read(lasting(&cache)).await;
+    let after = stats(&cache);
+    assert_eq!(
+        (after.near_hits, after.hits),
+        (before.near_hits + 1, before.hits)
+    );
+}
+
+#[tokio::test]
+async fn a_strict_near_cache_serves_nothing_while_its_record_is_missing() {
+    let (redis, _link, cache, _) = instances(NearCache::strict_within(WINDOW)).await;
+    let row = Row::new(1);
+    warm(&cache, &row, price).await;
+    redis.query::<u64>(&["DEL", "cachekit:##"]).await;
+    // The report of the deletion comes before this reply, which does not read the record.
+    price(&cache).near(false).get().await;
+    let before = stats(&cache).near_hits;
+    row.read(price(&cache)).await;
+    assert_eq!(stats(&cache).near_hits, before);
+    assert!(redis.query::<bool>(&["EXISTS", "cachekit:##"]).await);
+    warm(&cache, &row, price).await;
 }

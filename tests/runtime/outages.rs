@@ -8,10 +8,11 @@ use bytes::Bytes;
 use cachekit::backend::{
     Backend, BackendError, BackendErrorKind, BackendFuture, Reading, Reply, Step,
 };
-use cachekit::{Cache, Eviction, MemoryBackend, key};
+use cachekit::{Cache, Eviction, MemoryBackend, NearCache, key};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use crate::staged::staged;
 use crate::support::{FOR_EVER, Row, price, price_key};
 
 /// One instance's route to a shared backend.
@@ -195,4 +196,15 @@ async fn a_backend_that_answers_nonsense_fails_no_call() {
     assert_eq!(row.read(price(&cache)).await, 1);
     row.update(&cache, 2).await;
     assert!(cache.inspect(&price_key()).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_finishes_a_double_delete_that_takes_longer_than_its_poll() {
+    let (_, cache) = staged(Some(NearCache::strict()));
+    let eviction = Eviction::from(price_key()).double_delete(FOR_EVER);
+    cache.evict(eviction).await;
+    let began = tokio::time::Instant::now();
+    cache.shutdown().await;
+    assert_eq!(cache.stats().evictions_pending, 0);
+    assert!(began.elapsed() < Duration::from_secs(3));
 }

@@ -1,10 +1,13 @@
 //! Reads that race with writes.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use cachekit::{Cache, EntryState, Eviction, UnitOfWork};
+use cachekit::{Cache, EntryState, Eviction, MemoryBackend, UnitOfWork, key};
 use cachekit_tests::eventually;
 
+use crate::staged::staged;
 use crate::support::{Rig, Row, Stopped, price, price_key, stats, until_waiting};
 
 on_both_backends! {
@@ -202,4 +205,49 @@ async fn namespaces_cannot_reach_into_each_other() {
     assert_eq!(price(&inner).or_load(async { 2 }).await, 2);
     inner.clear().await;
     assert_eq!(outer.get(cachekit::key!("eu:price")).await, Some(1_u64));
+}
+
+#[tokio::test]
+async fn an_entry_from_another_era_is_a_miss() {
+    let ((backend, cache), row) = (staged(None), Row::new(1));
+    row.read(price(&cache)).await;
+    row.set(2);
+    backend.era.store(1, SeqCst);
+    assert_eq!(row.read(price(&cache)).await, 2);
+    assert_eq!(price(&cache).get().await, Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_from_before_a_write_is_neither_stored_nor_shared_under_a_later_lease() {
+    let (backend, row) = (Arc::new(MemoryBackend::new()), Row::new(1));
+    let [here, there] = [(); 2].map(|()| Cache::builder(backend.clone()).build());
+    let older = row.slow_reader(price(&here)).await;
+    row.update(&there, 2).await;
+    let newer = row.slow_reader(price(&there)).await;
+    let waiter = tokio::spawn(price(&here).or_load(row.select()));
+    until_waiting(&here, 1).await;
+
+    assert_eq!(older.finish().await, 1);
+    assert_eq!(price(&there).get().await, None);
+    assert_eq!(newer.finish().await, 2);
+    assert_eq!(waiter.await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_load_does_not_copy_an_entry_that_the_same_eviction_has_yet_to_reach() {
+    let ((backend, cache), row) = (staged(None), Row::new(1));
+    let total = || {
+        let entry = cache.entry::<u64>(key!("total"));
+        entry.or_load(row.read(price(&cache)))
+    };
+    assert_eq!(total().await, 1);
+    row.set(2);
+    let others = (0..600).map(|id| key!("other:{id}"));
+    let eviction = Eviction::from(key!("total")).keys(others).key(price_key());
+    let writer = cache.clone();
+    let evicting = backend.held(async move { writer.evict(eviction).await });
+    let evicting = evicting.await;
+    total().await;
+    evicting.finish().await;
+    assert_eq!(total().await, 2);
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use cachekit::backend::Backend;
-use cachekit::{Cache, CacheBuilder, Entry, Key, MemoryBackend, TemplateStats, key};
+use cachekit::{Cache, CacheBuilder, Entry, Eviction, Key, MemoryBackend, TemplateStats, key};
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{PATIENCE, Redis, eventually};
 use tokio::sync::watch;
@@ -81,6 +81,20 @@ pub fn price(cache: &Cache) -> Entry<u64> {
     cache.entry(price_key()).lease(FOR_EVER)
 }
 
+pub fn tagged(cache: &Cache) -> Entry<u64> {
+    price(cache).tag(key!("sale"))
+}
+
+pub fn evictions_of_every_kind() -> [Eviction; 3] {
+    let tag = Eviction::new().tag(key!("sale"));
+    [price_key().into(), tag, Eviction::new().all()]
+}
+
+pub fn runtime() -> tokio::runtime::Runtime {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_time().build().unwrap()
+}
+
 pub fn stats(cache: &Cache) -> TemplateStats {
     cache.stats().templates.remove("price").unwrap_or_default()
 }
@@ -152,7 +166,7 @@ impl Row {
     pub async fn slow_writer(
         &self,
         cache: &Cache,
-        eviction: impl Into<cachekit::Eviction>,
+        eviction: impl Into<Eviction>,
         value: u64,
     ) -> Stopped<()> {
         let (row, write) = (self.clone(), cache.write::<()>(eviction));

@@ -67,7 +67,7 @@ impl Expansion<'_> {
         Some(quote_spanned!(at(*span)=> const _: () = #private::check_refresh_after(#after);))
     }
 
-    /// Returns a near hit at once, and only then spends anything on tags and settings.
+    /// Returns a near hit at once, and only then spends anything on settings.
     fn single(&self) -> TokenStream {
         let (options, span) = (self.options, self.output_span());
         let (private, returns) = (self.private(span), self.returns());
@@ -85,21 +85,21 @@ impl Expansion<'_> {
             .near
             .as_ref()
             .map_or(quote!(true), |near| quote!(#near));
+        let tags = options.tags.iter().map(|tag| self.key(tag));
         let begin = match options.cache {
             Some(_) => {
                 let cache = self.cache();
-                quote_spanned!(span=> #returns.begin(#cache, #built, #schema, #near, #bypass))
+                quote_spanned!(span=> #returns.begin(#cache, #built, &[#(#tags),*], #schema, #near, #bypass))
             }
             None => {
-                quote_spanned!(span=> #returns.begin_installed(#built, #schema, #near, #bypass))
+                quote_spanned!(span=> #returns.begin_installed(#built, &[#(#tags),*], #schema, #near, #bypass))
             }
         };
         let settings = self.entry_settings();
-        let tags = options.tags.iter().map(|tag| call("tag", &self.key(tag)));
         quote! {
             match #begin {
                 #private::Break(#hit) => return #hit,
-                #private::Continue(#entry) => #entry #settings #(#tags)*,
+                #private::Continue(#entry) => #entry #settings,
             }
         }
     }

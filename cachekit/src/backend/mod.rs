@@ -6,9 +6,9 @@
 //! [`Cache`]: crate::Cache
 //! [`Cache::builder`]: crate::Cache::builder
 
+#[cfg(feature = "conformance")]
 pub mod conformance;
 mod error;
-pub(crate) mod memory;
 mod repair;
 
 use std::pin::Pin;
@@ -18,11 +18,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use crate::NearCache;
 pub use crate::protocol::rules::Contents;
 pub use crate::protocol::step::{
     Action, Floor, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token, WriteThrough,
 };
+use crate::settings::NearCache;
 pub use error::{BackendError, BackendErrorKind};
 pub use repair::Repair;
 
@@ -49,7 +49,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Why a call from the current task is still unanswered. The cache asks each time the call has
     /// waited for another `period`.
-    fn delay(&self, period: Duration) -> Delay {
+    fn reason_for_delay(&self, period: Duration) -> Delay {
         let _ = period;
         Delay::Silent
     }
@@ -68,7 +68,7 @@ pub trait Backend: Send + Sync + 'static {
     }
 }
 
-/// Why a call is late. From [`Backend::delay`].
+/// Why a call is late. From [`Backend::reason_for_delay`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delay {
     /// Nothing shows that the server is alive. The cache takes this for an outage.
@@ -127,8 +127,8 @@ impl<B: Backend + ?Sized> Backend for Arc<B> {
         (**self).ping(key)
     }
 
-    fn delay(&self, period: Duration) -> Delay {
-        (**self).delay(period)
+    fn reason_for_delay(&self, period: Duration) -> Delay {
+        (**self).reason_for_delay(period)
     }
 
     fn watch(&self, watcher: Arc<dyn Watcher>) {

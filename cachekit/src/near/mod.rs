@@ -1,11 +1,11 @@
-//! The near cache: decoded values in this process, kept honest by the backend's change reports.
+//! The near cache: decoded values in this process, dropped when the backend reports a change.
 //!
 //! A value is served only while the backend has confirmed, within the last window, that every
 //! earlier change has been reported. Writers wait one window between fencing and releasing, so by
 //! the time a write returns, each instance has either heard of it or stopped serving.
 
-mod settings;
 mod store;
+mod window;
 
 use std::any::TypeId;
 use std::hash::BuildHasher;
@@ -15,36 +15,27 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use tokio::sync::Notify;
 use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Version;
 use crate::backend::Watcher;
-use crate::namespace::{Namespace, Role};
+use crate::context::Load;
+use crate::erased::Cached;
+use crate::namespace::{KeyKind, Namespace};
 use crate::observe::TemplateCounters;
-use crate::read::{Cached, is_loading};
-use settings::Freshness;
-pub(crate) use settings::LONGEST_WINDOW;
-pub use settings::NearCache;
+use crate::settings::{Freshness, NearCache};
+use crate::version::Version;
 use store::Store;
+use window::{Nanos, Window, nanos};
 
 /// Counters of changes, shared among keys by hash. A collision costs one read of the backend.
 const STRIPES: usize = 1 << 13;
 
-/// Nanoseconds since the near cache was made.
-type Nanos = u64;
-
 pub(crate) struct Near {
     freshness: Freshness,
-    window: Nanos,
+    pub window: Window,
     namespace: Namespace,
-    origin: Instant,
     store: Store,
-    /// Values may be served until then.
-    confirmed_until: AtomicU64,
-    /// The first hit after this asks for a new confirmation.
-    ask_after: AtomicU64,
-    asking: Notify,
     closed: AtomicBool,
     resets: AtomicU64,
     entry_changes: Box<[AtomicU64]>,
@@ -60,9 +51,31 @@ pub(crate) struct Ticket {
     tags: SmallVec<[(usize, u64); 1]>,
 }
 
+/// What a reader expects at a key. A value that another kind of reader put there is a miss.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Expected {
+    value_type: TypeId,
+    schema: u32,
+    tags: u64,
+}
+
+impl Expected {
+    #[inline]
+    pub fn new<'t>(value_type: TypeId, schema: u32, tags: impl Iterator<Item = &'t str>) -> Self {
+        // A sum, so that the order of the tags does not matter.
+        let add = |sum: u64, tag: &str| sum.wrapping_add(xxh3_64(tag.as_bytes()));
+        let tags = tags.fold(0, add);
+        Self {
+            value_type,
+            schema,
+            tags,
+        }
+    }
+}
+
 /// A decoded value, and what to report when it is served.
 pub(crate) struct NearValue {
-    pub kind: (TypeId, u32),
+    pub expected: Expected,
     pub value: Cached,
     pub version: Option<Version>,
     pub counters: Arc<TemplateCounters>,
@@ -81,13 +94,9 @@ impl Near {
         let stripes = || (0..STRIPES).map(|_| AtomicU64::new(0)).collect();
         Self {
             freshness: settings.freshness,
-            window: nanos(settings.window),
+            window: Window::new(settings),
             namespace,
-            origin: Instant::now(),
             store: Store::new(settings.capacity),
-            confirmed_until: AtomicU64::new(0),
-            ask_after: AtomicU64::new(0),
-            asking: Notify::new(),
             closed: AtomicBool::new(false),
             resets: AtomicU64::new(0),
             entry_changes: stripes(),
@@ -102,47 +111,27 @@ impl Near {
         self.store.clear();
     }
 
-    /// The time that writers must wait for this near cache.
-    pub fn strict_window(&self) -> Option<Duration> {
-        (self.freshness == Freshness::Strict).then(|| Duration::from_nanos(self.window))
-    }
-
-    /// Calls `serve` with the value at `key`, if one of this type and schema may be served.
+    /// Calls `serve` with the value at `key`, if it is what the reader expects and may be served.
     #[inline]
     pub fn get<T>(
         &self,
         key: &str,
-        kind: (TypeId, u32),
+        expected: Expected,
         serve: impl FnOnce(&NearValue) -> Option<T>,
     ) -> Option<T> {
         // A load would store what it computes from a stale value for far longer than the bound.
-        if self.freshness == Freshness::Relaxed && is_loading() {
+        if self.freshness == Freshness::Relaxed && Load::is_running() {
             return None;
         }
-        // Before the look-up, so that the changes it vouches for have been applied.
-        let now = self.confirmed_now()?;
+        // Before the look-up, so that every confirmed change has been applied to the store.
+        let now = self.window.now_if_open()?;
         self.store.with(key, |item| {
-            if item.held.kind != kind || !self.is_current(item, now) {
+            if item.held.expected != expected || !self.is_current(item, now) {
                 return None;
             }
             store::mark_used(item);
             serve(&item.held)
         })
-    }
-
-    #[inline]
-    fn confirmed_now(&self) -> Option<Nanos> {
-        let now = self.time(Instant::now());
-        if now >= self.ask_after.load(SeqCst) {
-            self.ask(now);
-        }
-        (now < self.confirmed_until.load(SeqCst)).then_some(now)
-    }
-
-    #[cold]
-    fn ask(&self, now: Nanos) {
-        self.ask_after.fetch_max(now + self.window / 2, SeqCst);
-        self.asking.notify_one();
     }
 
     #[inline]
@@ -182,16 +171,19 @@ impl Near {
         payload: &[u8],
         life: Duration,
     ) {
+        if life.is_zero() {
+            return;
+        }
         let weight = (key.len() + crate::value::decoded_size(payload)) as u64;
         let item = Item {
             held,
-            expires: self.time(ticket.taken).saturating_add(nanos(life)),
+            expires: self.window.time(ticket.taken).saturating_add(nanos(life)),
             resets: ticket.resets,
             tags: ticket.tags,
             used: AtomicBool::new(false),
         };
         let (stripe, count) = ticket.entry;
-        let now = self.time(ticket.taken);
+        let now = self.window.time(ticket.taken);
         self.store.insert_if(
             || self.entry_changes[stripe].load(SeqCst) == count,
             (key, item, weight),
@@ -202,52 +194,39 @@ impl Near {
     fn stripe(&self, name: &[u8]) -> usize {
         self.hasher.hash_one(name) as usize % STRIPES
     }
-
-    #[inline]
-    fn time(&self, instant: Instant) -> Nanos {
-        nanos(instant.saturating_duration_since(self.origin))
-    }
 }
 
 impl Watcher for Near {
     fn changed(&self, name: &[u8]) {
-        match self.namespace.role(name) {
-            Some(Role::Entry(key)) => {
+        match self.namespace.kind_of(name) {
+            Some(KeyKind::Entry(key)) => {
                 // Counted first: an insert then either sees the count or precedes the removal.
                 self.entry_changes[self.stripe(name)].fetch_add(1, SeqCst);
                 self.store.remove(key);
             }
-            Some(Role::Tag) => {
+            Some(KeyKind::Tag) => {
                 self.tag_changes[self.stripe(name)].fetch_add(1, SeqCst);
             }
-            Some(Role::Shared) => self.reset(),
+            Some(KeyKind::Namespace) => self.reset(),
+            Some(KeyKind::Window) => self.window.forget_record(),
             None => {}
         }
     }
 
     fn reset(&self) {
         self.resets.fetch_add(1, SeqCst);
+        self.window.forget_record();
     }
 
     fn confirm(&self, asked: Instant) {
-        let asked = self.time(asked);
-        self.ask_after.fetch_max(asked + self.window / 2, SeqCst);
-        self.confirmed_until.fetch_max(asked + self.window, SeqCst);
+        self.window.confirm(asked);
     }
 
     fn wants_confirmation(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
-        Box::pin(self.asking.notified())
+        Box::pin(self.window.asking.notified())
     }
 
     fn is_closed(&self) -> bool {
         self.closed.load(SeqCst)
     }
-}
-
-#[inline]
-fn nanos(duration: Duration) -> Nanos {
-    duration
-        .as_secs()
-        .saturating_mul(1_000_000_000)
-        .saturating_add(duration.subsec_nanos().into())
 }

@@ -1,7 +1,7 @@
 //! The near cache's map, bounded in bytes by the CLOCK algorithm.
 //!
-//! A hit writes to no shared memory, not even a lock's reader count, so threads on one hot key do
-//! not slow each other.
+//! It is not quick_cache, whose every hit takes a shard's read lock and so makes threads on one hot
+//! key slow each other. Here a hit writes to no shared memory.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
@@ -136,7 +136,7 @@ impl Store {
     }
 
     fn make_room(&self, clock: &mut Clock, is_alive: impl Fn(&Item) -> bool, guard: &impl Guard) {
-        // Readers mark items again while the hand turns, so only its first lap spares them.
+        // Readers mark items again during the sweep, so only its first lap spares them.
         let lap = clock.ring.len();
         for visited in 0.. {
             let full = clock.weight > self.capacity;

@@ -1,14 +1,10 @@
 //! Feeds the `metrics` crate from [`Stats`], so that no read or write ever calls a recorder.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Stats, TemplateStats};
-use crate::Cache;
-use crate::builder::within_range;
+use super::{Observer, Stats, TemplateStats};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -16,56 +12,16 @@ type Labels = Vec<(&'static str, String)>;
 #[derive(Default)]
 pub(super) struct Published(Mutex<HashMap<(&'static str, Labels), u64>>);
 
-impl Cache {
-    /// Gives [`stats`](Self::stats) to the recorder of the `metrics` crate, version 0.25. Call it
-    /// just before each scrape.
-    ///
-    /// Counters grow by what is new since the last call, so any number of callers may share it.
-    ///
-    /// ```
-    /// # use cachekit::Cache;
-    /// # struct PrometheusHandle;
-    /// # impl PrometheusHandle { fn render(&self) -> String { String::new() } }
-    /// fn scrape(cache: &Cache, prometheus: &PrometheusHandle) -> String {
-    ///     cache.publish_metrics();
-    ///     prometheus.render()
-    /// }
-    /// # scrape(&Cache::memory(), &PrometheusHandle);
-    /// ```
-    pub fn publish_metrics(&self) {
+impl Observer {
+    pub fn publish_metrics(&self, stats: impl FnOnce() -> Stats) {
         // Locked first, so that no older snapshot is published after a newer one.
-        let mut totals = self.inner.observer.published.0.lock();
+        let mut totals = self.published.0.lock();
         let mut publisher = Publisher {
             totals: &mut totals,
             // Not `namespace` or `instance`: Prometheus would rename them for its own.
-            labels: vec![("cache", self.namespace().to_owned())],
+            labels: vec![("cache", self.namespace.to_string())],
         };
-        publisher.cache(&self.stats());
-    }
-
-    /// Calls [`publish_metrics`](Self::publish_metrics) in the background, for an exporter that
-    /// pushes or runs its own server. The task ends once the cache has been dropped.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() {
-    /// let cache = cachekit::Cache::memory();
-    /// cache.publish_metrics_every(std::time::Duration::from_secs(1));
-    /// # }
-    /// ```
-    ///
-    /// # Panics
-    ///
-    /// Outside a tokio runtime.
-    #[track_caller]
-    pub fn publish_metrics_every(&self, interval: Duration) {
-        let cache = Arc::downgrade(&self.inner);
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(within_range(interval)).await;
-                let Some(inner) = cache.upgrade() else { return };
-                Cache { inner }.publish_metrics();
-            }
-        });
+        publisher.cache(&stats());
     }
 }
 

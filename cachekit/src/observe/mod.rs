@@ -20,9 +20,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Level;
 
-use crate::Version;
 use crate::backend::BackendError;
-use crate::namespace::Namespace;
+use crate::version::Version;
 use counters::Labelled;
 pub(crate) use counters::TemplateCounters;
 pub(crate) use event::{Event, Evicted, Got, Loaded, Refusal};
@@ -48,12 +47,12 @@ impl fmt::Debug for Instance {
 
 pub(crate) struct Observer {
     pub instance: Instance,
-    namespace: Namespace,
+    namespace: Box<str>,
     templates: Labelled<TemplateCounters>,
     evictions: Labelled<AtomicU64>,
     evictions_failed: AtomicU64,
     lags: Mutex<[Option<Duration>; 2]>,
-    recorders: Recorders,
+    recorders: Arc<Recorders>,
     #[cfg(feature = "metrics")]
     published: metrics::Published,
 }
@@ -61,21 +60,38 @@ pub(crate) struct Observer {
 /// The entry or tag that an event is about.
 #[derive(Clone, Copy)]
 pub(crate) struct Subject<'a> {
-    pub name: &'a [u8],
+    /// A key's text, or `#` and a tag's.
+    pub key: &'a str,
     pub version: Option<Version>,
-    pub began: Instant,
+    /// `None` if it took no time worth measuring.
+    pub began: Option<Instant>,
+}
+
+impl<'a> Subject<'a> {
+    #[inline]
+    pub fn new(key: &'a str, version: Option<Version>, began: Option<Instant>) -> Self {
+        Self {
+            key,
+            version,
+            began,
+        }
+    }
+
+    fn micros(self) -> u64 {
+        self.began.map_or(0, |at| at.elapsed().as_micros() as u64)
+    }
 }
 
 impl Observer {
-    pub fn new(namespace: Namespace) -> Self {
+    pub fn new(namespace: &str) -> Self {
         Self {
             instance: Instance(crate::protocol::nonce() as u32),
-            namespace,
+            namespace: namespace.into(),
             templates: Labelled::default(),
             evictions: Labelled::default(),
             evictions_failed: AtomicU64::new(0),
             lags: Mutex::default(),
-            recorders: Recorders::default(),
+            recorders: Arc::default(),
             #[cfg(feature = "metrics")]
             published: metrics::Published::default(),
         }
@@ -91,20 +107,11 @@ impl Observer {
         self.templates.with(template, with)
     }
 
-    #[inline]
-    pub fn near_hit(&self, counters: &TemplateCounters, key: &str, version: Option<Version>) {
-        let event = Event::Get(Got::NearHit);
-        counters.count(event);
-        if self.is_heard() {
-            self.tell(event, key, version, Duration::ZERO);
-        }
-    }
-
     /// Reports an event of the read path.
     #[inline]
-    pub fn read(&self, template: &'static str, event: Event, subject: Subject<'_>) {
-        self.counters(template, |counters| counters.count(event));
-        self.announce(event, subject);
+    pub fn read(&self, counters: &TemplateCounters, event: Event, subject: Subject<'_>) {
+        counters.count(event);
+        self.log(event, subject);
     }
 
     /// Reports an event of the write path, caused by the function `origin`.
@@ -119,45 +126,39 @@ impl Observer {
             }
             _ => {}
         }
-        self.announce(event, subject);
+        self.log(event, subject);
     }
 
     #[inline]
-    fn announce(&self, event: Event, subject: Subject<'_>) {
-        if self.is_heard() {
-            let key = self.namespace.text(subject.name);
-            self.tell(event, key, subject.version, subject.began.elapsed());
+    fn log(&self, event: Event, subject: Subject<'_>) {
+        if tracing::event_enabled!(target: "cachekit", Level::DEBUG) || self.recorders.any() {
+            self.log_and_record(event, subject);
         }
     }
 
-    #[inline]
-    fn is_heard(&self) -> bool {
-        tracing::event_enabled!(target: "cachekit", Level::DEBUG) || self.recorders.any()
-    }
-
     #[cold]
-    fn tell(&self, event: Event, key: &str, version: Option<Version>, duration: Duration) {
-        self.recorders.record(event, key);
+    fn log_and_record(&self, event: Event, subject: Subject<'_>) {
+        self.recorders.record(event, subject.key);
         let (name, outcome) = event.labels();
         tracing::debug!(
             target: "cachekit",
             event = name,
-            namespace = &*self.namespace.label,
-            key,
-            version = version.map(Version::get),
+            namespace = &*self.namespace,
+            key = subject.key,
+            version = subject.version.map(Version::get),
             instance = %self.instance,
-            duration_us = duration.as_micros() as u64,
+            duration_us = subject.micros(),
             outcome,
         );
     }
 
     /// Says once per template why its values are not cached.
-    pub fn unstorable(&self, template: &'static str, name: &[u8], why: &dyn fmt::Display) {
+    pub fn unstorable(&self, template: &'static str, key: &str, why: &dyn fmt::Display) {
         if !self.counters(template, |counters| counters.warned.swap(true, Relaxed)) {
             tracing::warn!(
                 target: "cachekit",
-                namespace = &*self.namespace.label,
-                key = self.namespace.text(name),
+                namespace = &*self.namespace,
+                key,
                 instance = %self.instance,
                 "a value is returned but not cached: {why}",
             );
@@ -178,13 +179,13 @@ impl Observer {
         tracing::warn!(
             target: "cachekit",
             event = "audit_mismatch",
-            namespace = &*self.namespace.label,
-            key = self.namespace.text(loaded.name),
+            namespace = &*self.namespace,
+            key = loaded.key,
             version = loaded.version.map(Version::get),
             cached_version = cached_version.map(Version::get),
             written_by = %writer,
             instance = %self.instance,
-            duration_us = loaded.began.elapsed().as_micros() as u64,
+            duration_us = loaded.micros(),
             outcome = "repaired",
             "a cached value was stale: some write does not evict this key",
         );
@@ -193,7 +194,7 @@ impl Observer {
     pub fn backend_lost(&self, cause: &BackendError) {
         tracing::warn!(
             target: "cachekit",
-            namespace = &*self.namespace.label,
+            namespace = &*self.namespace,
             instance = %self.instance,
             cause = ?cause.to_string(),
             "the cache backend failed: calls go around it until it recovers",
@@ -203,16 +204,16 @@ impl Observer {
     pub fn backend_recovered(&self) {
         tracing::info!(
             target: "cachekit",
-            namespace = &*self.namespace.label,
+            namespace = &*self.namespace,
             instance = %self.instance,
             "the cache backend is trusted again",
         );
     }
 
-    pub fn backlog_overflowed(&self) {
+    pub fn queue_overflowed(&self) {
         tracing::warn!(
             target: "cachekit",
-            namespace = &*self.namespace.label,
+            namespace = &*self.namespace,
             instance = %self.instance,
             "too many evictions are pending: the namespace will be cleared instead",
         );
@@ -221,7 +222,7 @@ impl Observer {
     pub fn shut_down_with(&self, pending: usize) {
         tracing::error!(
             target: "cachekit",
-            namespace = &*self.namespace.label,
+            namespace = &*self.namespace,
             instance = %self.instance,
             pending,
             "shut down with evictions pending: their entries may be stale until they expire",

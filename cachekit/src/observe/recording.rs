@@ -5,14 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{Event, Evicted, Got};
-use crate::Cache;
+use super::{Event, Evicted, Got, Observer};
 
 const MOST_EVENTS: usize = 1_000_000;
 
 type Events = Arc<Mutex<Vec<(Event, String)>>>;
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct Recorders {
     any: AtomicBool,
     all: Mutex<Vec<Events>>,
@@ -43,7 +42,7 @@ impl Recorders {
     }
 }
 
-/// The keys that a cache has hit, loaded and evicted since [`Cache::record`], in order.
+/// The keys that a cache has hit, loaded and evicted since [`record`](crate::Cache::record), in order.
 ///
 /// It keeps the first million events, and stops when dropped.
 ///
@@ -65,20 +64,15 @@ impl Recorders {
 /// ```
 #[derive(Debug)]
 pub struct Recording {
-    cache: Cache,
+    recorders: Arc<Recorders>,
     events: Events,
 }
 
-impl Cache {
-    /// Starts to record what this cache does, so that a test can assert it.
+impl Observer {
     pub fn record(&self) -> Recording {
-        let events = Events::default();
-        let recorders = &self.inner.observer.recorders;
+        let (recorders, events) = (self.recorders.clone(), Events::default());
         recorders.change(|all| all.push(events.clone()));
-        Recording {
-            cache: self.clone(),
-            events,
-        }
+        Recording { recorders, events }
     }
 }
 
@@ -94,7 +88,7 @@ impl Recording {
     }
 
     /// The keys that were evicted, double deletes included. A tag has `#` before it, and
-    /// [`Cache::clear`] is `#` alone.
+    /// [`clear`](crate::Cache::clear) is `#` alone.
     pub fn evictions(&self) -> Vec<String> {
         self.keys(|event| matches!(event, Event::Evict(how) if how != Evicted::Failed))
     }
@@ -108,7 +102,7 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        let recorders = &self.cache.inner.observer.recorders;
-        recorders.change(|all| all.retain(|events| !Arc::ptr_eq(events, &self.events)));
+        self.recorders
+            .change(|all| all.retain(|events| !Arc::ptr_eq(events, &self.events)));
     }
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::TemplateCounters;
-use crate::Cache;
+use super::{Observer, TemplateCounters};
 
-/// What one [`Cache`] has done since it was built. From [`Cache::stats`].
+/// What one cache has done since it was built. From [`Cache::stats`](crate::Cache::stats).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -69,6 +68,7 @@ pub struct TemplateStats {
 }
 
 /// A task that evicts by following the database.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Follower {
@@ -78,41 +78,21 @@ pub enum Follower {
     Cdc,
 }
 
-impl Cache {
-    /// A snapshot of this cache's counters.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() {
-    /// # use cachekit::{Cache, key};
-    /// let cache = Cache::memory();
-    /// for id in [1, 1, 2] {
-    ///     cache.entry::<u32>(key!("square:{id}")).or_load(async { id * id }).await;
-    /// }
-    /// let squares = &cache.stats().templates["square:{id}"];
-    /// assert_eq!((squares.hits, squares.loads), (1, 2));
-    /// # }
-    /// ```
-    pub fn stats(&self) -> Stats {
-        let observer = &self.inner.observer;
-        let lags = *observer.lags.lock();
+impl Observer {
+    pub fn stats(&self, trusted: bool, evictions_pending: usize) -> Stats {
+        let lags = *self.lags.lock();
         Stats {
-            trusted: self.trusts_backend(),
-            templates: observer.templates.snapshot(TemplateCounters::snapshot),
-            evictions: observer.evictions.snapshot(|count| count.load(Relaxed)),
-            evictions_failed: observer.evictions_failed.load(Relaxed),
-            evictions_pending: self.inner.backlog.pending() as u64,
+            trusted,
+            templates: self.templates.snapshot(TemplateCounters::snapshot),
+            evictions: self.evictions.snapshot(|count| count.load(Relaxed)),
+            evictions_failed: self.evictions_failed.load(Relaxed),
+            evictions_pending: evictions_pending as u64,
             outbox_lag: lags[Follower::Outbox as usize],
             cdc_lag: lags[Follower::Cdc as usize],
         }
     }
 
-    /// Records how far a follower is behind the database, for [`Cache::stats`].
-    pub fn report_lag(&self, follower: Follower, lag: Duration) {
-        self.inner.observer.lags.lock()[follower as usize] = Some(lag);
-    }
-
-    /// The eight hex digits that name this cache in logs and in the entries that it writes.
-    pub fn instance(&self) -> String {
-        self.inner.observer.instance.to_string()
+    pub fn set_lag(&self, follower: Follower, lag: Duration) {
+        self.lags.lock()[follower as usize] = Some(lag);
     }
 }

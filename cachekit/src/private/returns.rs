@@ -63,6 +63,7 @@ impl<V, R> Returns<V, R> {
         &self,
         cache: &Cache,
         key: Key,
+        tags: &[Key],
         schema: u32,
         near: bool,
         bypass: bool,
@@ -74,7 +75,7 @@ impl<V, R> Returns<V, R> {
         if bypass {
             return ControlFlow::Continue(cache.entry(key).bypass(true));
         }
-        cache.begin(key, schema, near)
+        cache.begin(key, tags, schema, near)
     }
 
     #[inline]
@@ -82,6 +83,7 @@ impl<V, R> Returns<V, R> {
     pub fn begin_installed(
         &self,
         key: Key,
+        tags: &[Key],
         schema: u32,
         near: bool,
         bypass: bool,
@@ -90,7 +92,7 @@ impl<V, R> Returns<V, R> {
         V: Value,
         R: Returned<V>,
     {
-        Cache::with_installed(|cache| self.begin(cache, key, schema, near, bypass))
+        Cache::with_installed(|cache| self.begin(cache, key, tags, schema, near, bypass))
     }
 
     pub fn entry(&self, cache: &Cache, key: Key) -> Entry<V>

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use super::step::{Lease, Millis, Stamp, Token};
-use crate::Version;
+use crate::version::Version;
 
 /// Format 1. No MessagePack or UTF-8 text begins with this byte.
 const FORMAT: u8 = 0xC1;

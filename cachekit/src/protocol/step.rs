@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::Version;
+use crate::version::Version;
 
 /// A time on the server's clock, in milliseconds since 1970.
 pub type Millis = u64;

@@ -1,28 +1,105 @@
 //! The read path.
 //!
-//! `entry` holds a call's settings, and `single` and `batch` wrap its body. Both run one flow,
-//! which knows no value type and is in `lookup`: `look` at the backend, `lease` what is missing or
-//! `wait` for whoever has, run the body, and `fill`.
+//! `lookup` is the one flow, for one key or many, and knows no value type. It reads the backend,
+//! lets `classify` say what each record means, takes `leases` on what is missing or goes to `wait`
+//! for whoever has them, runs the function and stores its result. `typed` puts the caller's types
+//! around it. Every value that the cache serves leaves through [`Reader::served`].
 
 mod audit;
-mod batch;
-mod enclosure;
-mod entry;
-mod fill;
-mod flights;
-mod kind;
-mod lease;
-mod look;
+mod call;
+mod classify;
+mod leases;
 mod lookup;
-mod put;
-mod single;
+mod options;
+mod sharing;
+mod slot;
 mod stamps;
+pub(crate) mod typed;
 mod wait;
 
-pub use batch::{Entries, Many};
-pub(crate) use enclosure::is_loading;
-pub use entry::Entry;
-pub(crate) use flights::Flights;
-pub(crate) use kind::Cached;
-pub use put::Put;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::backend::{Reading, Reply, Step};
+use crate::client::{Caller, Client};
+use crate::context::Mode;
+use crate::erased::Cached;
+use crate::evict::Evictor;
+use crate::namespace::Namespace;
+use crate::near::{Expected, Near, NearValue};
+use crate::observe::{Event, Got, Observer, Subject, TemplateCounters};
+use crate::settings::Settings;
+pub(crate) use call::{Call, Row};
+pub(crate) use lookup::Lookup;
+pub(crate) use options::Options;
+use sharing::SharedLoads;
 pub(crate) use stamps::Stamps;
+
+/// Aligned, so that threads which clone its `Arc` do not slow those which read these fields.
+#[repr(align(128))]
+pub(crate) struct Reader {
+    pub settings: Settings,
+    pub namespace: Namespace,
+    pub client: Arc<Client>,
+    pub evictor: Arc<Evictor>,
+    pub observer: Arc<Observer>,
+    pub near: Option<Arc<Near>>,
+    pub loads: SharedLoads,
+}
+
+impl Reader {
+    /// Serves `key` from the near cache, if it is there and `take` accepts it. It allocates nothing
+    /// and writes to no shared memory.
+    #[inline]
+    pub fn near_hit<T>(
+        &self,
+        key: &str,
+        expected: impl FnOnce() -> Expected,
+        take: impl FnOnce(&Cached) -> Option<T>,
+    ) -> Option<T> {
+        let near = self.near.as_deref()?;
+        if Mode::current() != Mode::Normal || !self.evictor.trusts_backend() {
+            return None;
+        }
+        near.get(key, expected(), |held: &NearValue| {
+            let hit = take(&held.value)?;
+            let subject = Subject::new(key, held.version, None);
+            self.served(&held.counters, Got::NearHit, subject);
+            Some(hit)
+        })
+    }
+
+    /// The one exit of the read path: a caller gets a value that it did not load itself.
+    #[inline]
+    fn served(&self, counters: &TemplateCounters, how: Got, subject: Subject<'_>) {
+        self.observer.read(counters, Event::Get(how), subject);
+    }
+
+    #[inline]
+    pub fn picks_for_audit(&self) -> bool {
+        self.settings.audit > 0.0 && fastrand::f64() < self.settings.audit
+    }
+
+    /// `None` if the backend is not trusted, or fails.
+    pub async fn read(&self, names: Vec<Bytes>) -> Option<Vec<Reading>> {
+        self.evictor.trusts_backend().then_some(())?;
+        let readings = self.client.read(names).await;
+        readings.inspect_err(|_| self.evictor.start_worker()).ok()
+    }
+
+    /// `None` if the backend is not trusted, or fails.
+    pub async fn apply(&self, steps: Vec<Step>) -> Option<Vec<Reply>> {
+        self.evictor.trusts_backend().then_some(())?;
+        let replies = self.client.apply(Caller::Reader, steps).await;
+        replies.inspect_err(|_| self.evictor.start_worker()).ok()
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if let Some(near) = &self.near {
+            near.close();
+        }
+    }
+}

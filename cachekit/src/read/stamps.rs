@@ -6,8 +6,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::Key;
 use crate::backend::{Action, Millis, Reading, Reply, Stamp, Step};
+use crate::key::Key;
 use crate::namespace::Namespace;
 use crate::protocol::body::Digest;
 use crate::protocol::nonce;
@@ -19,12 +19,14 @@ const NAMESPACE_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// The places in [`Stamps`] of the tags that only one entry of a batch carries.
 pub(crate) type TagList = SmallVec<[u32; 2]>;
 
+#[derive(Clone)]
 pub(crate) struct Stamps {
     tags: SmallVec<[Tag; 1]>,
     /// How many of the first tags every entry carries.
     common: usize,
 }
 
+#[derive(Clone)]
 struct Tag {
     name: Bytes,
     seen: Seen,

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::enclosure::encloses;
-use super::flights::{Departure, Flight, FlightId};
-use super::lookup::{Lookup, Status};
+use super::sharing::{LoadId, SharedLoad};
+use super::slot::{Slot, State};
+use super::{Call, Stamps};
 use crate::backend::Token;
-use crate::observe::Got;
-use crate::protocol::body::Digest;
+use crate::context::Load;
+use crate::erased::Cached;
 
 /// No caller waits longer than this many lease terms in all.
 const MOST_TERMS: u32 = 3;
@@ -22,160 +23,138 @@ const MOST_SETBACKS: u32 = 3;
 const POLL_SHORTEST: Duration = Duration::from_millis(1);
 const POLL_LONGEST: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-pub(super) struct Waiting {
+/// One call's history of waiting.
+pub(super) struct Waiter {
+    /// The number of the first load that began after this call did.
+    arrived: u64,
+    optional: bool,
     setbacks: u32,
-    counted: bool,
+    has_waited: bool,
+    /// The lease that it last waited for, by the key's place.
+    awaited: HashMap<usize, Token>,
 }
 
-impl Lookup<'_> {
-    /// Waits for the loads of others, and leaves unread the keys that are worth another look.
-    ///
-    /// A call that must run its body does not wait: the body runs only once, and two calls that
-    /// waited while they held leases could be waiting for each other.
-    pub async fn wait(&mut self, waiting: &mut Waiting) {
-        let is_unvouched = |place: usize| matches!(self.items[place].status, Status::Unvouched(_));
-        if self.missing().all(is_unvouched) {
-            return self.share_unvouched(waiting).await;
+impl Waiter {
+    pub fn new(arrived: u64, optional: bool) -> Self {
+        Self {
+            arrived,
+            optional,
+            setbacks: 0,
+            has_waited: false,
+            awaited: HashMap::default(),
         }
-        let must_load = self.any(|s| {
-            matches!(
-                s,
-                Status::Leased(_) | Status::Unvouched(_) | Status::Apart(_)
-            )
-        });
-        waiting.setbacks += u32::from(self.has_setback());
-        if must_load || !self.may_wait(waiting) {
-            return self.give_up(|| Status::Apart(Got::Miss));
-        }
-        self.wait_for_leases(waiting).await;
-        for item in &mut self.items {
-            if matches!(item.status, Status::Held { .. }) {
-                item.status = Status::Unread;
+    }
+
+    /// Waits once, and returns the values that other callers shared, by place. `None` if the call
+    /// is to run its function now.
+    pub async fn wait<'a>(
+        &mut self,
+        call: &Call<'a>,
+        slots: &mut [Slot<'a>],
+        stamps: &Stamps,
+    ) -> Option<Vec<(usize, Cached)>> {
+        let gives_up = call.began + call.options.lease * MOST_TERMS;
+        let (mut is_unleased, mut must_load, mut setback) = (true, false, false);
+        for (place, slot) in slots.iter().enumerate().filter(|(_, s)| !s.is_served()) {
+            is_unleased &= matches!(slot.state, State::Unleased(_));
+            match slot.state {
+                State::Held { token, .. } => {
+                    setback |= (self.awaited.insert(place, token)).is_some_and(|t| t != token);
+                }
+                State::Unread => setback = true,
+                _ => must_load = true,
             }
+        }
+        self.setbacks += u32::from(setback);
+        // The function runs only once, and two calls that waited while they held leases could be
+        // waiting for each other.
+        if (must_load && !is_unleased)
+            || self.setbacks >= MOST_SETBACKS
+            || Instant::now() >= gives_up
+            || (slots.iter()).any(|slot| !slot.is_served() && Load::is_running_for(&slot.name))
+        {
+            return None;
+        }
+        match is_unleased {
+            true => self.wait_unleased(call, slots, gives_up).await,
+            false => Some(self.wait_for_leases(call, slots, stamps, gives_up).await),
         }
     }
 
     /// Joins the loads that run in this process, or else sleeps until it is time to poll.
-    async fn wait_for_leases(&mut self, waiting: &mut Waiting) {
-        let now = Instant::now();
-        let (mut until, mut is_held, mut flights) = (self.patience_ends(), false, Vec::new());
-        for (place, item) in self.items.iter().enumerate() {
-            if let Status::Held { token, remaining } = item.status {
-                (until, is_held) = (until.min(now + remaining.min(self.settings.lease)), true);
-                let id = self.flight_id(place, token);
-                let flight = id.and_then(|id| self.cache.inner.flights.find(&id));
-                flights.extend(flight.map(|flight| (place, flight)));
+    async fn wait_for_leases(
+        &mut self,
+        call: &Call<'_>,
+        slots: &[Slot<'_>],
+        stamps: &Stamps,
+        mut until: Instant,
+    ) -> Vec<(usize, Cached)> {
+        let (now, mut is_held, mut loads) = (Instant::now(), false, Vec::new());
+        for (place, slot) in slots.iter().enumerate() {
+            if let State::Held { token, remaining } = slot.state {
+                (until, is_held) = (until.min(now + remaining.min(call.options.lease)), true);
+                let lease = stamps.digest(slot.era, &slot.tags).map(|d| (token, d));
+                let find = |_| {
+                    call.reader
+                        .loads
+                        .find(&LoadId::new(call, &slot.name, lease))
+                };
+                loads.extend(lease.and_then(find).map(|load| (place, load)));
             }
         }
-        if !is_held {
-            return;
+        if is_held {
+            self.count_wait(call);
         }
-        self.count_wait(waiting);
-        if flights.is_empty() {
-            let poll = (self.began.elapsed() / 4).clamp(POLL_SHORTEST, POLL_LONGEST);
+        if is_held && loads.is_empty() {
+            let poll = (call.began.elapsed() / 4).clamp(POLL_SHORTEST, POLL_LONGEST);
             sleep_until(until.min(now + poll)).await;
         }
-        for (place, flight) in flights {
-            self.join(place, &flight, until).await;
+        let mut shared = Vec::new();
+        for (place, load) in loads {
+            shared.extend(self.result(&load, until).await.map(|value| (place, value)));
         }
+        shared
     }
 
-    /// With no lease to vouch for a load, shares only one that begins after this call did.
-    async fn share_unvouched(&mut self, waiting: &mut Waiting) {
-        while !self.is_complete() && self.may_wait(waiting) {
-            let Some(flights) = self.lead_or_find_unvouched() else {
-                return;
-            };
-            self.count_wait(waiting);
-            let mut setback = false;
-            for (place, flight, departure) in flights {
-                let until = departure.overdue.min(self.patience_ends());
-                if departure.number < self.arrived {
-                    _ = timeout_at(until, flight.landing.wait()).await;
-                } else {
-                    setback |= !self.join(place, &flight, until).await;
-                }
-            }
-            waiting.setbacks += u32::from(setback);
-        }
-    }
-
-    /// The loads to wait for, or `None` if some key had none, and this call now leads it.
-    fn lead_or_find_unvouched(&mut self) -> Option<Vec<(usize, Arc<Flight>, Departure)>> {
-        let overdue = Instant::now() + self.settings.lease;
-        let (mut flights, mut leads) = (Vec::new(), false);
-        for place in self.missing().collect::<Vec<_>>() {
-            match self
-                .cache
-                .lead_unvouched(self.flight_of(place, None), overdue)
-            {
-                Ok(pilot) => (self.items[place].extra().pilot, leads) = (Some(pilot), true),
-                Err((flight, departure)) => flights.push((place, flight, departure)),
+    /// With no lease to prove a load fresh, shares only one that began after this call did.
+    async fn wait_unleased<'a>(
+        &mut self,
+        call: &Call<'a>,
+        slots: &mut [Slot<'a>],
+        gives_up: Instant,
+    ) -> Option<Vec<(usize, Cached)>> {
+        let overdue = Instant::now() + call.options.lease;
+        let mut loads: Vec<(usize, Arc<SharedLoad>)> = Vec::new();
+        for (place, slot) in slots.iter_mut().enumerate().filter(|(_, s)| !s.is_served()) {
+            match (call.reader.loads).lead(LoadId::new(call, &slot.name, None), overdue) {
+                Ok(leader) => slot.leader = Some(leader),
+                Err(load) => loads.push((place, load)),
             }
         }
-        (!leads).then_some(flights)
-    }
-
-    /// Returns whether the flight gave a value.
-    async fn join(&mut self, place: usize, flight: &Flight, until: Instant) -> bool {
-        match timeout_at(until, flight.landing.wait()).await {
-            Ok(Some(value)) if self.accepts(value.is_none()) => {
-                let version = value.as_deref().and_then(|value| self.kind.version(value));
-                self.serve(place, value.clone(), version, Got::Joined);
-                true
+        if slots.iter().any(|slot| slot.leader.is_some()) {
+            return None;
+        }
+        self.count_wait(call);
+        let (mut shared, mut setback) = (Vec::new(), false);
+        for (place, load) in loads {
+            let result = self.result(&load, load.overdue.min(gives_up)).await;
+            if load.number >= self.arrived {
+                setback |= result.is_none();
+                shared.extend(result.map(|value| (place, value)));
             }
-            _ => false,
         }
+        self.setbacks += u32::from(setback);
+        Some(shared)
     }
 
-    /// Whether a lease that this call waited for, or a value that it saw, has given way to another.
-    fn has_setback(&mut self) -> bool {
-        let mut setback = false;
-        for item in &mut self.items {
-            setback |= match item.status {
-                Status::Held { token, .. } => item
-                    .extra()
-                    .awaited
-                    .replace(token)
-                    .is_some_and(|last| last != token),
-                Status::Unread => true,
-                _ => false,
-            };
-        }
-        setback
+    async fn result(&self, load: &SharedLoad, until: Instant) -> Option<Cached> {
+        let result = timeout_at(until, load.result.wait()).await.ok()?;
+        result.clone().filter(|row| self.optional || row.is_some())
     }
 
-    fn may_wait(&self, waiting: &Waiting) -> bool {
-        waiting.setbacks < MOST_SETBACKS
-            && Instant::now() < self.patience_ends()
-            && !self
-                .missing()
-                .any(|place| encloses(&self.items[place].name))
-    }
-
-    fn patience_ends(&self) -> Instant {
-        self.began + self.settings.lease * MOST_TERMS
-    }
-
-    fn count_wait(&self, waiting: &mut Waiting) {
-        if !std::mem::replace(&mut waiting.counted, true) {
-            self.counters(|counters| counters.waited());
-        }
-    }
-
-    /// `None` if the key's tags have no stamps, in which case nothing vouches for a load.
-    pub fn flight_id(&self, place: usize, token: Token) -> Option<FlightId> {
-        let item = &self.items[place];
-        let digest = self.stamps.digest(item.era, &item.tags)?;
-        Some(self.flight_of(place, Some((token, digest))))
-    }
-
-    fn flight_of(&self, place: usize, voucher: Option<(Token, Digest)>) -> FlightId {
-        FlightId {
-            name: self.items[place].name.clone(),
-            kind: (self.kind.id(), self.settings.schema),
-            voucher,
+    fn count_wait(&mut self, call: &Call<'_>) {
+        if !std::mem::replace(&mut self.has_waited, true) {
+            call.counters(|counters| counters.waited());
         }
     }
 }

@@ -1,21 +1,11 @@
-//! The write path.
+//! The write path: a function that changes the database, and what it leaves in the cache.
 //!
-//! An [`Eviction`] says what a write makes stale. A [`Write`] queues it on a transaction, or runs
-//! the write between raising and releasing its [`Fences`]. What the backend did not confirm, and
-//! what must be evicted again later, waits in the [`Backlog`] for the `upkeep` task.
+//! A [`Write`] queues its eviction on a transaction, or runs between raising and releasing its
+//! fences. `put` has the writes that also store a value.
 
-mod backlog;
-mod evict;
-mod eviction;
-mod fence;
-mod upkeep;
-mod window;
+mod put;
 mod writer;
 
-pub(crate) use backlog::Backlog;
-pub(crate) use evict::Debt;
-pub use eviction::Eviction;
-pub(crate) use eviction::Target;
-pub(crate) use fence::Fences;
-pub(crate) use window::KnownWindow;
+pub use put::Put;
+pub(crate) use put::{put_if_newer, write_through};
 pub use writer::Write;

@@ -2,48 +2,37 @@
 
 use std::fmt;
 use std::pin::pin;
+use std::sync::Arc;
 
-use super::{Eviction, Fences};
-use crate::returned::rejoin;
-use crate::work::WorkHandle;
-use crate::{Cache, Key, Returned, UnitOfWork, Version};
+use crate::commit::{UnitOfWork, WorkHandle};
+use crate::evict::{Addressed, Eviction, Evictor, Fences};
+use crate::key::Key;
+use crate::returned::{Returned, rejoin};
+use crate::version::Version;
 
 type Amendment<'a, V> = Box<dyn Fn(Eviction, &V) -> Eviction + Send + 'a>;
 
-/// A write to the database that makes entries stale. From [`Cache::write`].
+/// A write to the database that makes entries stale. From [`Cache::write`](crate::Cache::write).
 ///
 /// `V` is the type inside the write's `Ok` or `Some`.
 #[must_use = "call `run`"]
 pub struct Write<'a, V> {
-    cache: Cache,
+    evictor: Arc<Evictor>,
     eviction: Eviction,
     work: Option<WorkHandle>,
     amendments: Vec<Amendment<'a, V>>,
 }
 
-impl Cache {
-    /// Prepares a write that evicts: the plain form of `#[evicts]`.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
-    /// # use cachekit::{Cache, key};
-    /// # async fn update_price(id: u32) -> std::io::Result<u64> { Ok(8) }
-    /// # let (cache, id) = (Cache::memory(), 42);
-    /// let write = cache.write::<u64>(key!("product:{id}")).version(|version| *version);
-    /// write.run(update_price(id)).await?;
-    /// # Ok(()) }
-    /// ```
-    pub fn write<'a, V>(&self, eviction: impl Into<Eviction>) -> Write<'a, V> {
-        Write {
-            cache: self.clone(),
-            eviction: eviction.into(),
+impl<'a, V> Write<'a, V> {
+    pub(crate) fn new(evictor: Arc<Evictor>, eviction: Eviction) -> Self {
+        Self {
+            evictor,
+            eviction,
             work: None,
             amendments: Vec::new(),
         }
     }
-}
 
-impl<'a, V> Write<'a, V> {
     /// Queues the eviction until `work` commits. With `None`, the write commits by itself.
     pub fn within(mut self, work: Option<&UnitOfWork>) -> Self {
         self.work = work.map(UnitOfWork::handle);
@@ -77,54 +66,30 @@ impl<'a, V> Write<'a, V> {
     /// A write that commits by itself is fenced before `body` and released on success. After an
     /// error, a panic or a drop its outcome is unknown, and the fence stays until its deadline.
     pub async fn run<R: Returned<V>>(self, body: impl Future<Output = R>) -> R {
-        let Self {
-            cache,
-            eviction,
-            work,
-            amendments,
-        } = self;
-        let mut fences = begin(&cache, work.as_ref(), eviction.clone()).await;
+        let (work, eviction) = (self.work.as_ref(), self.eviction);
+        let fences = Fences::new(unqueued(work, (self.evictor.clone(), eviction.clone())));
+        let mut fences = fences.raise().await;
         let value = match R::split(fences.hold(pin!(body)).await) {
             Ok(value) => value,
             Err(failure) => return failure,
         };
-        let amended = value
-            .as_ref()
-            .filter(|_| !amendments.is_empty())
-            .map(|value| {
-                amendments
-                    .iter()
-                    .fold(eviction, |eviction, amend| amend(eviction, value))
-            });
-        finish(&cache, work.as_ref(), fences, amended).await;
+        if let Some(value) = value.as_ref().filter(|_| !self.amendments.is_empty()) {
+            let amendments = self.amendments.iter();
+            let amended = amendments.fold(eviction, |eviction, amend| amend(eviction, value));
+            // The body may have taken the transaction and committed it.
+            fences.add(unqueued(work, (self.evictor, amended)));
+        }
+        fences.release(None).await;
         rejoin(value)
     }
 }
 
-/// Hands the eviction to the transaction, if one is open to take it.
-fn queue(cache: &Cache, work: Option<&WorkHandle>, eviction: Eviction) -> Option<Eviction> {
+/// Hands the eviction to the transaction. Gives it back if none is open to take it.
+fn unqueued(work: Option<&WorkHandle>, eviction: Addressed) -> Option<Addressed> {
     match work {
-        Some(work) => work.evict(cache, eviction).err(),
+        Some(work) => work.evict(eviction).err(),
         None => Some(eviction),
     }
-}
-
-async fn begin(cache: &Cache, work: Option<&WorkHandle>, eviction: Eviction) -> Fences {
-    let unqueued = queue(cache, work, eviction).map(|eviction| (cache.clone(), eviction));
-    Box::pin(Fences::raise(unqueued.into_iter().collect())).await
-}
-
-async fn finish(
-    cache: &Cache,
-    work: Option<&WorkHandle>,
-    mut fences: Fences,
-    amended: Option<Eviction>,
-) {
-    // The body may have taken the transaction and committed it.
-    if let Some(eviction) = amended.and_then(|eviction| queue(cache, work, eviction)) {
-        fences.amend(cache, eviction);
-    }
-    fences.release().await;
 }
 
 impl<V> fmt::Debug for Write<'_, V> {

@@ -1,0 +1,153 @@
+//! Takes a cache's settings, and puts its parts together.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cache;
+use crate::backend::Backend;
+use crate::client::Client;
+use crate::evict::Evictor;
+use crate::namespace::Namespace;
+use crate::near::Near;
+use crate::observe::Observer;
+use crate::read::Reader;
+use crate::settings::{NearCache, Settings, within_range};
+
+/// Redis takes no longer string.
+const LARGEST_VALUE: usize = 512 << 20;
+
+/// Settings for a [`Cache`], from [`Cache::builder`].
+#[must_use = "call `build`"]
+pub struct CacheBuilder {
+    backend: Box<dyn Backend>,
+    namespace: String,
+    near: Option<NearCache>,
+    settings: Settings,
+}
+
+impl CacheBuilder {
+    pub(super) fn new(backend: impl Backend) -> Self {
+        Self {
+            near: backend.default_near_cache(),
+            backend: Box::new(backend),
+            namespace: "cachekit".into(),
+            settings: Settings::DEFAULT,
+        }
+    }
+
+    /// The prefix of every key, the same on all instances of a service. Default: `cachekit`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// How long the backend may take to answer before calls go around it. Default: 500 ms.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = within_range(timeout);
+        self
+    }
+
+    /// Keeps decoded values in this process too. See [`NearCache`].
+    pub fn near_cache(mut self, near: NearCache) -> Self {
+        self.near = Some(near);
+        self
+    }
+
+    /// How long a fence outlasts a writer that died. Default: 5 s.
+    ///
+    /// Its keys are not cached meanwhile. Keep it longer than your slowest `COMMIT`.
+    pub fn fence_term(mut self, term: Duration) -> Self {
+        self.settings.fence_term = within_range(term);
+        self
+    }
+
+    /// How long older versions are refused after a versioned write. Default: 30 s.
+    ///
+    /// Keep it longer than your replicas' lag.
+    pub fn floor_life(mut self, life: Duration) -> Self {
+        self.settings.floor_life = within_range(life);
+        self
+    }
+
+    /// The largest encoded value to store or read, in bytes, before compression. Default: 16 MiB.
+    pub fn max_value_size(mut self, bytes: usize) -> Self {
+        self.settings.max_value_size = bytes.min(LARGEST_VALUE);
+        self
+    }
+
+    /// Compresses values longer than this many bytes, with LZ4. Default: never.
+    ///
+    /// Every instance reads compressed values, whatever its own setting.
+    pub fn compress_above(mut self, bytes: usize) -> Self {
+        self.settings.compress_above = bytes;
+        self
+    }
+
+    /// Runs the function for this share of hits too, from 0 to 1, and compares. Default: 0.
+    ///
+    /// A difference means that some write did not evict. It is logged as `audit_mismatch`,
+    /// counted and repaired. A write that races with the audit is never reported.
+    ///
+    /// # Panics
+    ///
+    /// If `share` is not from 0 to 1, since a percentage would audit every hit.
+    #[track_caller]
+    pub fn audit(mut self, share: f64) -> Self {
+        assert!(
+            (0.0..=1.0).contains(&share),
+            "the audit's share is from 0 to 1, not {share}: for 5% write 0.05"
+        );
+        self.settings.audit = share;
+        self
+    }
+
+    /// Writes every eviction that is queued on a `Tx` to the outbox, as if it said `durable`.
+    pub fn durable(mut self) -> Self {
+        self.settings.durable = true;
+        self
+    }
+
+    /// Makes the cache. It connects on first use, so a service starts while its backend is down.
+    pub fn build(self) -> Cache {
+        let (settings, namespace) = (self.settings, Namespace::new(&self.namespace));
+        let observer = Arc::new(Observer::new(&self.namespace));
+        let near = (self.near).map(|near| Arc::new(Near::new(near, namespace.clone())));
+        let watcher = near.clone().map(|near| near as _);
+        let client = Client::new(self.backend, settings.timeout, watcher, observer.clone());
+        let client = Arc::new(client);
+        let window = near.as_ref().and_then(|near| near.window.strict_length());
+        let evictor = Evictor::new(
+            settings,
+            namespace.clone(),
+            client.clone(),
+            observer.clone(),
+            window,
+        );
+        let reader = Arc::new(Reader {
+            settings,
+            namespace,
+            client,
+            evictor: Arc::new(evictor),
+            observer,
+            near,
+            loads: Default::default(),
+        });
+        Cache { reader }
+    }
+
+    pub(super) fn disabled(mut self) -> Self {
+        (self.settings.enabled, self.near) = (false, None);
+        self
+    }
+}
+
+impl fmt::Debug for CacheBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder")
+            .field("namespace", &self.namespace)
+            .field("near", &self.near)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

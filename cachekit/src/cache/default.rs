@@ -1,0 +1,59 @@
+//! The cache that attributes without `cache = …` use.
+
+use arc_swap::ArcSwapOption;
+
+use super::Cache;
+
+static INSTALLED: ArcSwapOption<Cache> = ArcSwapOption::const_empty();
+
+tokio::task_local! {
+    static SCOPED: Cache;
+}
+
+impl Cache {
+    /// Makes this the process's default cache, which attributes without `cache = …` use.
+    ///
+    /// It replaces any cache that was installed before.
+    pub fn install(&self) {
+        INSTALLED.store(Some(self.clone().into()));
+    }
+
+    /// Runs `call` with this cache as its default, in place of the installed one.
+    ///
+    /// This keeps parallel tests apart. A task that `call` spawns needs a scope of its own.
+    pub fn scope<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
+        SCOPED.scope(self.clone(), call)
+    }
+
+    /// The default cache: the one in [scope](Self::scope), or else the [installed](Self::install).
+    ///
+    /// # Panics
+    ///
+    /// If there is none, since a lost eviction would be worse.
+    #[track_caller]
+    pub fn installed() -> Self {
+        Self::with_installed(Self::clone)
+    }
+
+    #[doc(hidden)]
+    #[track_caller]
+    #[inline]
+    pub fn with_installed<T>(with: impl FnOnce(&Self) -> T) -> T {
+        if SCOPED.try_with(|_| ()).is_ok() {
+            return SCOPED.with(with);
+        }
+        match &*INSTALLED.load() {
+            Some(cache) => with(cache),
+            None => none_installed(),
+        }
+    }
+}
+
+#[cold]
+#[track_caller]
+fn none_installed() -> ! {
+    panic!(
+        "no cache is installed: call `cache.install()` at start-up, give the attribute \
+         `cache = …`, or install `Cache::disabled()` to run without caching"
+    )
+}

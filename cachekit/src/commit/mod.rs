@@ -1,0 +1,19 @@
+//! What waits for a transaction to end, for any database layer.
+//!
+//! A [`UnitOfWork`] holds the `queue` of evictions and `events`. `sequence` has the steps of a
+//! commit and of a rollback, over a [`DatabaseTransaction`].
+
+mod error;
+mod events;
+mod queue;
+mod sequence;
+mod transaction;
+mod unit_of_work;
+
+pub use error::CommitError;
+pub use events::{EventBus, ListenerError, ListenerResult, Outcome};
+#[cfg(feature = "__sqlx")]
+pub(crate) use queue::{Mark, Queue};
+pub use transaction::{DatabaseTransaction, QueuedEvictions};
+pub(crate) use unit_of_work::WorkHandle;
+pub use unit_of_work::{Transactional, UnitOfWork};

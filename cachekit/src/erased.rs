@@ -1,0 +1,103 @@
+//! Values without their types, so that the read and write paths are compiled only once.
+
+use std::any::{Any, TypeId};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use crate::value::{self, Unstorable, Value};
+use crate::version::Version;
+
+pub(crate) type Erased = dyn Any + Send + Sync;
+
+/// A decoded value. `None` is a row that does not exist.
+pub(crate) type Cached = Option<Arc<Erased>>;
+
+pub(crate) fn unerase<V: Value>(cached: Cached) -> Option<V> {
+    cached?.downcast().ok().map(Arc::unwrap_or_clone)
+}
+
+pub(crate) fn erase<V: Value>(value: Option<&V>) -> Option<&Erased> {
+    value.map(|value| value as &Erased)
+}
+
+/// A value's type, and the user's closures over it.
+pub(crate) trait ValueType: Send + Sync {
+    fn id(&self) -> TypeId;
+    fn fingerprint(&self) -> u64;
+    fn decode(&self, payload: &[u8]) -> Cached;
+    fn encode(&self, value: &Erased, limit: usize, out: &mut Vec<u8>) -> Result<(), Unstorable>;
+    fn share(&self, value: &Erased) -> Cached;
+    /// `None` if the type has no `PartialEq`, or its value holds a NaN.
+    fn equal(&self, a: &Erased, b: &Erased) -> Option<bool>;
+    fn version(&self, value: &Erased) -> Option<Version>;
+    fn ttl(&self, value: &Erased) -> Option<Duration>;
+    fn is_unwanted(&self, value: &Erased) -> bool;
+}
+
+type Hook<V, T> = Option<Box<dyn Fn(&V) -> T + Send + Sync>>;
+
+/// The user's closures over a value.
+pub(crate) struct Hooks<V> {
+    pub version: Hook<V, Version>,
+    pub ttl: Hook<V, Duration>,
+    pub unless: Hook<V, bool>,
+    pub eq: Option<fn(&V, &V) -> bool>,
+}
+
+impl<V> Default for Hooks<V> {
+    fn default() -> Self {
+        Self {
+            version: None,
+            ttl: None,
+            unless: None,
+            eq: None,
+        }
+    }
+}
+
+impl<V: Value> ValueType for Hooks<V> {
+    fn id(&self) -> TypeId {
+        TypeId::of::<V>()
+    }
+
+    fn fingerprint(&self) -> u64 {
+        cached_fingerprint(self.id(), value::fingerprint::<V>)
+    }
+
+    fn decode(&self, payload: &[u8]) -> Cached {
+        Some(Arc::new(value::decode::<V>(payload)?))
+    }
+
+    fn encode(&self, value: &Erased, limit: usize, out: &mut Vec<u8>) -> Result<(), Unstorable> {
+        let value = value.downcast_ref().ok_or(Unstorable::Unserializable)?;
+        value::encode(value, self.eq, limit, out)
+    }
+
+    fn share(&self, value: &Erased) -> Cached {
+        Some(Arc::new(value.downcast_ref::<V>()?.clone()))
+    }
+
+    fn equal(&self, a: &Erased, b: &Erased) -> Option<bool> {
+        let (eq, a, b) = (self.eq?, a.downcast_ref()?, b.downcast_ref()?);
+        eq(a, a).then(|| eq(a, b))
+    }
+
+    fn version(&self, value: &Erased) -> Option<Version> {
+        Some(self.version.as_ref()?(value.downcast_ref()?))
+    }
+
+    fn ttl(&self, value: &Erased) -> Option<Duration> {
+        Some(self.ttl.as_ref()?(value.downcast_ref()?))
+    }
+
+    fn is_unwanted(&self, value: &Erased) -> bool {
+        let unless = self.unless.as_ref().zip(value.downcast_ref());
+        unless.is_some_and(|(unless, value)| unless(value))
+    }
+}
+
+fn cached_fingerprint(id: TypeId, probe: fn() -> u64) -> u64 {
+    static FINGERPRINTS: LazyLock<papaya::HashMap<TypeId, u64, foldhash::fast::RandomState>> =
+        LazyLock::new(papaya::HashMap::default);
+    *FINGERPRINTS.pin().get_or_insert_with(id, probe)
+}

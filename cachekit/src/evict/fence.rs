@@ -1,0 +1,211 @@
+//! The one way to evict: fence every key, wait for near caches, release.
+//!
+//! All keys are fenced before any is released, or the load of one could copy another's old value.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::{BoxFuture, join_all};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Eviction, Evictor, Target};
+use crate::backend::{Action, BackendError, NewValue, Reply, WriteThrough};
+use crate::client::Caller;
+
+/// A fence is renewed this many times in each of its terms.
+const RENEWALS: u32 = 3;
+/// A server that keeps dropping fences for room has still evicted on each release.
+const MOST_ROUNDS: usize = 4;
+
+/// One writer's fence on some keys of one cache.
+pub(super) struct Fence {
+    pub evictor: Arc<Evictor>,
+    pub targets: Vec<Target>,
+    caller: Caller,
+    /// Present while the fence is known to have stood without a gap.
+    raised: Option<Raised>,
+    /// The last attempt to raise it failed, and may have landed all the same.
+    is_in_doubt: bool,
+    /// How its release ended. `Ok(true)` if it left a value at its first key.
+    pub released: Option<Result<bool, BackendError>>,
+}
+
+#[derive(Clone, Copy)]
+struct Raised {
+    acknowledged: Instant,
+    until: Instant,
+    /// The first target's.
+    seal: u64,
+}
+
+/// Evicts the keys of all `fences`, and sets each one's `released`.
+///
+/// `value` is left at the very first key, if its fence has stood since before the write and no
+/// other write has touched it.
+pub(super) fn release_all(fences: &mut [Fence], value: Option<NewValue>) -> BoxFuture<'_, ()> {
+    let mut value = value.filter(|_| fences.first().is_some_and(Fence::stands));
+    // Boxed, since a deeply nested future counts against the user's recursion limit.
+    Box::pin(async move {
+        for round in 1..=MOST_ROUNDS {
+            // One in doubt is lifted first, since that evicts in a single call.
+            let lapsed = unreleased(fences).filter(|fence| !fence.stands() && !fence.is_in_doubt);
+            join_all(lapsed.map(Fence::raise_or_give_up)).await;
+            let waited = wait_for_near_caches(fences).await;
+            join_all(unreleased(fences).map(|fence| fence.lift(waited, value.take(), round))).await;
+            if unreleased(fences).next().is_none() {
+                return;
+            }
+        }
+    })
+}
+
+fn unreleased(fences: &mut [Fence]) -> impl Iterator<Item = &mut Fence> {
+    fences.iter_mut().filter(|fence| fence.released.is_none())
+}
+
+/// Waits until every strict near cache has heard of the fences or has stopped serving. Returns the
+/// window that it allowed them.
+async fn wait_for_near_caches(fences: &[Fence]) -> Duration {
+    let windows = fences.iter().map(|fence| fence.evictor.window.get());
+    let window = windows.max().unwrap_or_default();
+    let raised = fences.iter().filter_map(|fence| fence.raised);
+    if let Some(last) = raised.map(|raised| raised.acknowledged).max()
+        && !window.is_zero()
+    {
+        sleep_until(last + window).await;
+    }
+    window
+}
+
+impl Fence {
+    pub fn new(evictor: Arc<Evictor>, caller: Caller) -> Self {
+        evictor.open_fences.fetch_add(1, SeqCst);
+        Self {
+            evictor,
+            targets: Vec::new(),
+            caller,
+            raised: None,
+            is_in_doubt: false,
+            released: None,
+        }
+    }
+
+    /// Adds what `evictions` name, each key once, in the order of first mention.
+    pub fn add(&mut self, evictions: impl IntoIterator<Item = Eviction>) {
+        if !self.evictor.settings.enabled {
+            return;
+        }
+        let names = self.targets.iter().map(|target| target.name.clone());
+        let mut places: HashMap<_, _> = names.zip(0..).collect();
+        for eviction in evictions {
+            for (name, version) in eviction.names(&self.evictor.namespace) {
+                let place = *places.entry(name).or_insert_with_key(|name| {
+                    self.raised = None;
+                    self.targets
+                        .push(Target::new(name.clone(), eviction.origin));
+                    self.targets.len() - 1
+                });
+                let target = &mut self.targets[place];
+                target.version = target.version.max(version);
+                target.double_delete = target.double_delete.max(eviction.double_delete);
+            }
+        }
+    }
+
+    pub fn stands(&self) -> bool {
+        self.raised
+            .is_some_and(|raised| raised.until > Instant::now())
+    }
+
+    pub async fn raise(&mut self) -> Result<(), BackendError> {
+        let term = self.evictor.settings.fence_term;
+        let until = Instant::now() + term;
+        self.raised = None;
+        let fence = |target: &Target, floor| Action::Fence {
+            writer: target.writer,
+            term,
+            floor,
+        };
+        let replies = self.evictor.send(self.caller, &self.targets, fence).await;
+        self.is_in_doubt = replies.is_err();
+        if let Some(&Reply::Raised { seal }) = replies?.first() {
+            self.raised = Some(Raised {
+                acknowledged: Instant::now(),
+                until,
+                seal,
+            });
+        }
+        Ok(())
+    }
+
+    pub async fn renew_for_ever(&mut self) {
+        loop {
+            sleep(self.evictor.settings.fence_term / RENEWALS).await;
+            // A renewal may raise anew a fence that the server lost, so near caches get a new window.
+            let earlier = self.raised;
+            _ = self.raise().await;
+            let earlier = earlier.filter(|earlier| earlier.until > Instant::now());
+            self.raised = earlier.zip(self.raised).map(|(earlier, renewed)| Raised {
+                seal: earlier.seal,
+                ..renewed
+            });
+        }
+    }
+
+    /// [`release_all`], for this fence alone.
+    pub async fn release(&mut self) -> Result<(), BackendError> {
+        if !self.targets.is_empty() {
+            release_all(std::slice::from_mut(self), None).await;
+        }
+        self.released.take().transpose().map(drop)
+    }
+
+    async fn raise_or_give_up(&mut self) {
+        self.released = self.raise().await.err().map(Err);
+    }
+
+    async fn lift(&mut self, waited: Duration, value: Option<NewValue>, round: usize) {
+        let seal = self.raised.map(|raised| raised.seal);
+        let mut through = (seal.zip(value)).map(|(seal, value)| WriteThrough { seal, value });
+        let evict = |target: &Target, floor| Action::Evict {
+            writer: Some(target.writer),
+            floor,
+            write_through: through.take(),
+        };
+        let replies = self.evictor.send(self.caller, &self.targets, evict).await;
+        // After a gap, old values may have got in, and from there into near caches or other entries.
+        let had_gap = |replies: &Vec<Reply>| {
+            !self.stands() || replies.contains(&Reply::Lost) || self.evictor.window.get() > waited
+        };
+        if round < MOST_ROUNDS && replies.as_ref().is_ok_and(had_gap) {
+            (self.raised, self.is_in_doubt) = (None, false);
+        } else {
+            self.released = Some(replies.map(|replies| replies.first() == Some(&Reply::Stored)));
+        }
+    }
+
+    /// Stores `value` at the only key by its version, in place of a fence and its release.
+    pub async fn put(&mut self, value: NewValue) -> Result<Option<Reply>, BackendError> {
+        let put = |target: &Target, _| Action::Put {
+            floor: self.evictor.floor(target.version.unwrap_or_default()),
+            value: value.clone(),
+        };
+        let mut replies = self.evictor.send(self.caller, &self.targets, put).await?;
+        let now = Instant::now();
+        self.raised = Some(Raised {
+            acknowledged: now,
+            until: now,
+            seal: 0,
+        });
+        wait_for_near_caches(std::slice::from_ref(self)).await;
+        Ok(replies.pop())
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        self.evictor.open_fences.fetch_sub(1, SeqCst);
+    }
+}

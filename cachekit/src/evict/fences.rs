@@ -1,0 +1,171 @@
+//! One write's fences, and what is owed when the write or the backend fails.
+
+use std::mem;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Either, join_all, select};
+use tokio::time::Instant;
+use tracing::Span;
+
+use super::fence::{Fence, release_all};
+use super::{Addressed, Due, Target};
+use crate::backend::{BackendError, NewValue, Reply};
+use crate::client::Caller;
+use crate::observe::{Event, Evicted};
+use crate::task::to_completion;
+
+/// One write's fences, in every cache that it writes to. However they end, nothing stays stale.
+pub(crate) struct Fences {
+    each: Vec<Fence>,
+    stage: Stage,
+    span: Span,
+}
+
+/// How far the write has got.
+#[derive(Clone, Copy)]
+enum Stage {
+    NotBegun,
+    /// It may land at any time.
+    Running,
+    Over,
+}
+
+impl Fences {
+    /// Sends nothing yet.
+    pub fn new(evictions: impl IntoIterator<Item = Addressed>) -> Self {
+        let mut fences = Self {
+            each: Vec::new(),
+            stage: Stage::NotBegun,
+            span: Span::current(),
+        };
+        fences.add(evictions);
+        fences
+    }
+
+    /// May follow the write, with what only its result could tell: its version, and further keys.
+    pub fn add(&mut self, evictions: impl IntoIterator<Item = Addressed>) {
+        let mut rest = Vec::from_iter(evictions);
+        while let Some(evictor) = rest.first().map(|(evictor, _)| evictor.clone()) {
+            let is_this = |other: &_| Arc::ptr_eq(other, &evictor);
+            let known = self.each.iter().position(|fence| is_this(&fence.evictor));
+            let place = known.unwrap_or_else(|| {
+                self.each.push(Fence::new(evictor.clone(), Caller::Writer));
+                self.each.len() - 1
+            });
+            let own = rest.extract_if(.., |(other, _)| is_this(other));
+            self.each[place].add(own.map(|(_, eviction)| eviction).collect::<Vec<_>>());
+        }
+        self.each.retain(|fence| !fence.targets.is_empty());
+    }
+
+    /// Goes before the write. It never fails: a fence that could not be raised is tried again at
+    /// its release.
+    pub fn raise(mut self) -> BoxFuture<'static, Self> {
+        // Boxed, to keep it out of the code made for each writer.
+        Box::pin(async move {
+            join_all(self.each.iter_mut().map(raise_and_report)).await;
+            self.stage = Stage::Running;
+            self
+        })
+    }
+
+    /// Runs `write`, renewing the fences meanwhile.
+    pub async fn hold<F: Future>(&mut self, write: F) -> F::Output {
+        let renewals = async { join_all(self.each.iter_mut().map(Fence::renew_for_ever)).await };
+        // Not `select!`, which would keep the output across an await and need it to be `Send`.
+        let (write, renewals) = (pin!(write), pin!(renewals));
+        let write = match select(write, renewals).await {
+            Either::Left((output, _)) => return output,
+            Either::Right((_, write)) => write,
+        };
+        write.await
+    }
+
+    /// The write is over: evicts, and lifts the fences. Finishes even if it is dropped.
+    ///
+    /// Returns whether it left `value` at the first key.
+    pub async fn release(self, value: Option<NewValue>) -> bool {
+        !self.each.is_empty() && to_completion(self.release_here(value)).await
+    }
+
+    /// Like [`Self::release`], but if it is dropped, the worker retries.
+    pub(super) async fn release_here(mut self, value: Option<NewValue>) -> bool {
+        let began = Instant::now();
+        self.stage = Stage::Over;
+        release_all(&mut self.each, value).await;
+        let mut stored = false;
+        for fence in &mut self.each {
+            let result = fence.released.take().unwrap_or(Ok(false));
+            stored |= matches!(result, Ok(true));
+            conclude(fence, result.err(), began);
+        }
+        stored
+    }
+
+    /// Stores `value` at the only key by its version. With no value, or if the backend fails, the
+    /// key is evicted and there is no reply.
+    pub async fn put(mut self, value: impl Future<Output = Option<NewValue>>) -> Option<Reply> {
+        let began = Instant::now();
+        self.stage = Stage::Over;
+        let Some((value, fence)) = value.await.zip(self.each.first_mut()) else {
+            self.release_here(None).await;
+            return None;
+        };
+        let reply = fence.put(value).await;
+        match &reply {
+            Ok(_) => fence.targets.clear(),
+            Err(cause) => conclude(fence, Some(cause.clone()), began),
+        }
+        reply.ok()?
+    }
+}
+
+async fn raise_and_report(fence: &mut Fence) {
+    let began = Instant::now();
+    let raised = fence.raise().await.is_ok();
+    (fence.evictor).report(Event::Fence { raised }, &fence.targets, began);
+    if !raised {
+        fence.evictor.start_worker();
+    }
+}
+
+/// Reports how the eviction went, and hands what is left to do to the worker.
+fn conclude(fence: &mut Fence, failure: Option<BackendError>, began: Instant) {
+    let (evictor, targets) = (&fence.evictor, mem::take(&mut fence.targets));
+    evictor.schedule_double_deletes(&targets, Duration::ZERO);
+    let Some(cause) = failure else {
+        return evictor.report(Event::Evict(Evicted::Done), &targets, began);
+    };
+    evictor.report(Event::Evict(Evicted::Failed), &targets, began);
+    evictor.schedule(targets, Due::Owed);
+    // After queueing, in case trust has returned since the failure.
+    evictor.client.distrust(&cause);
+}
+
+impl Drop for Fences {
+    fn drop(&mut self) {
+        for fence in self.each.iter_mut().filter(|f| !f.targets.is_empty()) {
+            let _in_callers_span = self.span.enter();
+            let (targets, evictor) = (mem::take(&mut fence.targets), &fence.evictor);
+            match self.stage {
+                Stage::NotBegun => {}
+                // The write may land until the fence's deadline, so the fence stays.
+                Stage::Running => {
+                    let term = evictor.settings.fence_term;
+                    evictor.schedule_double_deletes(&targets, term);
+                    if !fence.stands() {
+                        let copies = || targets.iter().map(Target::with_new_writer).collect();
+                        evictor.schedule(copies(), Due::At(Instant::now() + term));
+                        evictor.schedule(copies(), Due::Owed);
+                    }
+                }
+                Stage::Over => {
+                    evictor.schedule_double_deletes(&targets, Duration::ZERO);
+                    evictor.schedule(targets, Due::Owed);
+                }
+            }
+        }
+    }
+}

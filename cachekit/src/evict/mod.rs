@@ -1,0 +1,172 @@
+//! Makes keys unservable on every instance, whatever fails meanwhile.
+//!
+//! An [`Eviction`] says what a write makes stale. `fence` has the one way to evict: fence, wait
+//! for near caches, release. [`Fences`] puts that around a write, and decides what is owed when
+//! the write or the backend fails. What is owed or due later waits in the `queue` for the `worker`.
+
+mod eviction;
+mod fence;
+mod fences;
+mod queue;
+mod window;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::backend::{Action, BackendError, Floor, Reply, Step};
+use crate::client::{Caller, Client};
+use crate::namespace::Namespace;
+use crate::observe::{Event, Evicted, Observer, Subject};
+use crate::settings::Settings;
+use crate::version::Version;
+pub use eviction::Eviction;
+pub(crate) use eviction::Target;
+use fence::Fence;
+pub(crate) use fences::Fences;
+use queue::{Due, RetryQueue};
+use window::KnownWindow;
+
+/// An eviction, and the cache that it is for.
+pub(crate) type Addressed = (Arc<Evictor>, Eviction);
+
+/// Aligned, so that writers which clone its `Arc` do not slow readers which check its queue.
+#[repr(align(128))]
+pub(crate) struct Evictor {
+    pub settings: Settings,
+    pub namespace: Namespace,
+    client: Arc<Client>,
+    observer: Arc<Observer>,
+    window: KnownWindow,
+    queue: RetryQueue,
+    /// How many [`Fence`]s exist. `shutdown` waits for them.
+    open_fences: AtomicUsize,
+}
+
+impl Evictor {
+    /// `own_window` is that of this cache's strict near cache, if it has one.
+    pub fn new(
+        settings: Settings,
+        namespace: Namespace,
+        client: Arc<Client>,
+        observer: Arc<Observer>,
+        own_window: Option<Duration>,
+    ) -> Self {
+        Self {
+            settings,
+            namespace,
+            client,
+            observer,
+            window: KnownWindow::new(own_window),
+            queue: RetryQueue::default(),
+            open_fences: AtomicUsize::new(0),
+        }
+    }
+
+    /// Evicts now. If the backend fails, or this future is dropped, the worker retries.
+    pub async fn evict(self: &Arc<Self>, eviction: Eviction) {
+        let fences = Fences::new([(self.clone(), eviction)]);
+        fences.release_here(None).await;
+    }
+
+    /// Evicts now, and leaves a failure to the caller.
+    pub async fn try_evict(
+        self: &Arc<Self>,
+        evictions: impl IntoIterator<Item = Eviction>,
+    ) -> Result<(), BackendError> {
+        let began = Instant::now();
+        let mut fence = Fence::new(self.clone(), Caller::Background);
+        fence.add(evictions);
+        let result = fence.release().await;
+        let how = if result.is_ok() {
+            self.schedule_double_deletes(&fence.targets, Duration::ZERO);
+            Evicted::Done
+        } else {
+            self.start_worker();
+            Evicted::Failed
+        };
+        self.report(Event::Evict(how), &fence.targets, began);
+        result
+    }
+
+    /// Whether readers may use the backend. Asking restarts a worker whose runtime has ended.
+    #[inline]
+    pub fn trusts_backend(self: &Arc<Self>) -> bool {
+        let trusted = self.client.is_trusted();
+        if !trusted || self.queue.has_lost_its_worker() {
+            self.start_worker();
+        }
+        trusted
+    }
+
+    /// How many keys wait for a retry or a double delete.
+    pub fn pending(&self) -> usize {
+        self.queue.pending()
+    }
+
+    /// Applies one action to each target, and learns the near caches' window in the same call.
+    async fn send(
+        &self,
+        caller: Caller,
+        targets: &[Target],
+        mut action: impl FnMut(&Target, Option<Floor>) -> Action,
+    ) -> Result<Vec<Reply>, BackendError> {
+        let mut steps = Vec::with_capacity(targets.len() + 1);
+        steps.extend(targets.iter().map(|target| Step {
+            key: target.name.clone(),
+            action: action(target, target.version.map(|version| self.floor(version))),
+        }));
+        steps.push(Step {
+            key: self.namespace.window.clone(),
+            action: Action::Floor(None),
+        });
+        let mut replies = self.client.apply(caller, steps).await?;
+        self.window.learn(replies.pop());
+        // A relaxed near cache must still see its own instance's writes at once.
+        for target in targets {
+            self.client.wrote(&target.name);
+        }
+        Ok(replies)
+    }
+
+    fn floor(&self, version: Version) -> Floor {
+        let life = self.settings.floor_life;
+        Floor { version, life }
+    }
+
+    fn schedule(self: &Arc<Self>, targets: Vec<Target>, due: Due) {
+        if targets.is_empty() {
+            return;
+        }
+        if self.queue.push(targets, due, &self.namespace.stamp) {
+            self.observer.queue_overflowed();
+        }
+        self.start_worker();
+    }
+
+    /// Each target's delay starts `after` from now.
+    fn schedule_double_deletes(self: &Arc<Self>, targets: &[Target], after: Duration) {
+        let mut by_delay = BTreeMap::<Duration, Vec<Target>>::new();
+        for target in targets {
+            if let Some(delay) = target.double_delete {
+                let again = Target::new(target.name.clone(), target.origin);
+                by_delay.entry(delay).or_default().push(again);
+            }
+        }
+        for (delay, targets) in by_delay {
+            self.schedule(targets, Due::At(Instant::now() + after + delay));
+        }
+    }
+
+    fn report(&self, event: Event, targets: &[Target], began: Instant) {
+        for target in targets {
+            let key = self.namespace.text(&target.name);
+            let subject = Subject::new(key, target.version, Some(began));
+            self.observer.write(target.origin, event, subject);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! A [`Lookup`] with the caller's types around it. This is all that is compiled for each function.
+//!
+//! An `Err` here holds the function's own `Err`. That may not be `Send`, so it crosses no await.
+
+use std::pin::Pin;
+
+use super::Lookup;
+use crate::erased::{erase, unerase};
+use crate::returned::{Returned, ReturnedRows, Rows, rejoin};
+use crate::value::Value;
+
+pub(crate) async fn load_one<V: Value, R: Returned<V>>(
+    lookup: &mut Lookup<'_>,
+    load: Pin<&mut impl Future<Output = R>>,
+) -> Result<R, R> {
+    lookup.search().await;
+    if let Some(hit) = served_one(lookup) {
+        return Ok(hit);
+    }
+    let value = R::split(lookup.load(load).await)?;
+    lookup.fill(&[erase(value.as_ref())]).await;
+    Ok(served_one(lookup).unwrap_or_else(|| rejoin(value)))
+}
+
+pub(crate) fn served_one<V: Value, R: Returned<V>>(lookup: &mut Lookup<'_>) -> Option<R> {
+    R::join(unerase(lookup.take_served(0)?))
+}
+
+pub(crate) async fn load_many<
+    Id: Clone,
+    V: Value,
+    R: ReturnedRows<Id, V>,
+    F: Future<Output = R>,
+>(
+    lookup: &mut Lookup<'_>,
+    ids: &mut Vec<Id>,
+    load: impl FnOnce(Vec<Id>) -> F,
+) -> Result<R, R> {
+    lookup.search().await;
+    if let Some(rows) = served_many(lookup, ids) {
+        return Ok(rows);
+    }
+    let missing = lookup.missing().map(|place| ids[place].clone()).collect();
+    let mut rows = R::split(lookup.load(load(missing)).await)?;
+    let loaded: Vec<_> = lookup
+        .missing()
+        .map(|place| erase(rows.row(&ids[place])))
+        .collect();
+    lookup.fill(&loaded).await;
+    add_served(&mut rows, lookup, ids);
+    Ok(R::join(rows))
+}
+
+pub(crate) fn served_many<Id, V: Value, R: ReturnedRows<Id, V>>(
+    lookup: &mut Lookup<'_>,
+    ids: &mut Vec<Id>,
+) -> Option<R> {
+    lookup.is_complete().then(|| {
+        let mut rows = R::Map::default();
+        add_served(&mut rows, lookup, ids);
+        R::join(rows)
+    })
+}
+
+fn add_served<Id, V: Value>(
+    rows: &mut impl Rows<Id, V>,
+    lookup: &mut Lookup<'_>,
+    ids: &mut Vec<Id>,
+) {
+    rows.make_room(ids.len());
+    let row = |(place, id)| Some((id, unerase(lookup.take_served(place)?)?));
+    rows.extend(ids.drain(..).enumerate().filter_map(row));
+}

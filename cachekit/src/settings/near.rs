@@ -1,0 +1,73 @@
+//! How users configure a near cache.
+
+use std::time::Duration;
+
+use super::within_range;
+
+/// Writers wait no longer than this for near caches.
+pub(crate) const LONGEST_WINDOW: Duration = Duration::from_secs(1);
+
+/// Settings for keeping decoded values in this process, in front of the backend.
+///
+/// ```
+/// # use cachekit::{Cache, MemoryBackend, NearCache};
+/// # let backend = MemoryBackend::new();
+/// let cache = Cache::builder(backend)
+///     .near_cache(NearCache::strict().capacity(256 << 20))
+///     .build();
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct NearCache {
+    pub(crate) freshness: Freshness,
+    pub(crate) window: Duration,
+    pub(crate) capacity: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    Strict,
+    Relaxed,
+    /// The backend reports each change before it acknowledges it.
+    Immediate,
+}
+
+impl NearCache {
+    /// A near cache that is never stale. Each write in the namespace, on any instance, takes at
+    /// least 10 ms.
+    pub fn strict() -> Self {
+        Self::strict_within(Duration::from_millis(10))
+    }
+
+    /// Like [`strict`](Self::strict), with a window other than 10 ms, up to 1 s.
+    ///
+    /// Writers wait one window. Hits stay in this process while a round trip to the backend takes
+    /// less than half of one.
+    pub fn strict_within(window: Duration) -> Self {
+        Self::new(Freshness::Strict, window.min(LONGEST_WINDOW))
+    }
+
+    /// A near cache that delays no writer, and is stale for at most `bound` after another
+    /// instance's write.
+    pub fn relaxed(bound: Duration) -> Self {
+        Self::new(Freshness::Relaxed, bound)
+    }
+
+    pub(crate) fn immediate() -> Self {
+        Self::new(Freshness::Immediate, Duration::ZERO)
+    }
+
+    fn new(freshness: Freshness, window: Duration) -> Self {
+        Self {
+            freshness,
+            window: within_range(window),
+            capacity: 64 << 20,
+        }
+    }
+
+    /// The most memory to use, in bytes, as estimated from the values' contents. Default: 64 MiB.
+    pub fn capacity(mut self, bytes: u64) -> Self {
+        self.capacity = bytes;
+        self
+    }
+}

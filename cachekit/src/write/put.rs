@@ -1,0 +1,123 @@
+//! Storing a value that no load produced: by its version, or as a write's result.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use futures_util::future::join;
+use tokio::time::Instant;
+
+use crate::backend::{NewValue, Reply};
+use crate::erased::erase;
+use crate::evict::{Eviction, Fences};
+use crate::key::Key;
+use crate::read::{Call, Row, Stamps};
+use crate::returned::{Returned, rejoin};
+use crate::value::Value;
+use crate::version::Version;
+
+/// How [`Cache::put_if_newer`](crate::Cache::put_if_newer) went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Put {
+    /// The value is cached.
+    Stored,
+    /// The key has seen a newer version.
+    Older,
+    /// A write to the key is under way.
+    Fenced,
+    /// The value could not be cached, so the key is evicted instead.
+    Evicted,
+}
+
+pub(crate) async fn put_if_newer(call: Call<'_>, row: Row<'_>, version: Version) -> Put {
+    let eviction = Eviction::from(row.key.clone()).version(version);
+    let evictor = call.reader.evictor.clone();
+    let value = async {
+        let before = Before::read(&call, row.key).await?;
+        let value = before.encode(&call, row)?;
+        before.extend_stamps(&call, value.life).await;
+        Some(value)
+    };
+    let fences = Fences::new([(evictor, eviction.origin("(put_if_newer)"))]);
+    let Some(reply) = fences.put(value).await else {
+        return Put::Evicted;
+    };
+    call.report_store(row, Some(reply), call.began);
+    match reply {
+        Reply::Stored => Put::Stored,
+        Reply::Older => Put::Older,
+        _ => Put::Fenced,
+    }
+}
+
+pub(crate) async fn write_through<V: Value, R: Returned<V>>(
+    call: Call<'_>,
+    key: &Key,
+    mut eviction: Eviction,
+    write: Pin<&mut impl Future<Output = R>>,
+) -> R {
+    (eviction.keys).splice(..0, key.is_usable().then(|| key.clone()));
+    let fences = Fences::new([(call.reader.evictor.clone(), eviction.clone())]);
+    // The stamps are read before the write, so that a `clear` during it is not undone.
+    let (mut fences, before) = join(fences.raise(), Before::read(&call, key)).await;
+    let value = match R::split(fences.hold(write).await) {
+        Ok(value) => value,
+        Err(failure) => return failure,
+    };
+    let row = call.row(key, erase(value.as_ref()));
+    release(&call, fences, eviction, before, row).await;
+    rejoin(value)
+}
+
+async fn release(
+    call: &Call<'_>,
+    mut fences: Fences,
+    eviction: Eviction,
+    before: Option<Before>,
+    row: Row<'_>,
+) {
+    let began = Instant::now();
+    if let Some(version) = row.version {
+        fences.add([(call.reader.evictor.clone(), eviction.version(version))]);
+    }
+    let value = before.as_ref().and_then(|before| before.encode(call, row));
+    let life = value.as_ref().map(|value| value.life);
+    let stored = fences.release(value).await;
+    if let Some((before, life)) = before.zip(life) {
+        let reply = if stored { Reply::Stored } else { Reply::Fenced };
+        call.report_store(row, Some(reply), began);
+        before.extend_stamps(call, life).await;
+    }
+}
+
+/// The stamps that a value will carry, and the era of its key's server.
+struct Before {
+    stamps: Stamps,
+    era: u64,
+}
+
+impl Before {
+    /// Creates the stamps that are missing. `None` if the value is not to be stored.
+    async fn read(call: &Call<'_>, key: &Key) -> Option<Self> {
+        (call.uses_cache() && key.is_usable()).then_some(())?;
+        let (reader, mut stamps) = (call.reader, call.stamps());
+        let names = stamps.names().chain([reader.namespace.entry(key)]);
+        let mut readings = reader.read(names.collect()).await?.into_iter();
+        stamps.take_in(&mut readings);
+        let (tags, steps) = stamps.renewals(call.options.stamp_life());
+        stamps.renewed(tags, &mut reader.apply(steps).await?.into_iter());
+        let era = readings.next()?.era;
+        Some(Self { stamps, era })
+    }
+
+    fn encode(&self, call: &Call<'_>, row: Row<'_>) -> Option<NewValue> {
+        let own_tags = Default::default();
+        let digest = self.stamps.digest(self.era, &own_tags);
+        call.encode(row, digest, self.stamps.tag_names(&own_tags))
+    }
+
+    async fn extend_stamps(&self, call: &Call<'_>, life: Duration) {
+        let steps = call.extend_stamps(&self.stamps, Some(life));
+        call.reader.apply(steps).await;
+    }
+}
