@@ -87,7 +87,7 @@ impl MySql {
         create_data_directory(&data, &mysql.program, install).await;
         // Without the template's copy of this file, each MySQL makes a `server_uuid` of its own.
         let _ = std::fs::remove_file(data.join("auto.cnf"));
-        mysql.restart().await;
+        Box::pin(mysql.restart()).await;
         mysql.execute("CREATE DATABASE test").await;
         mysql
     }
