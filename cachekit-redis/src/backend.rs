@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cachekit::backend::{
-    Action, Backend, BackendError, BackendFuture, Reading, Reply, Step, Watcher,
+    Action, Backend, BackendError, BackendFuture, Delay, Reading, Reply, Step, Watcher,
 };
 
 use crate::config::Config;
 use crate::connection::Connector;
-use crate::session::{PingAll, Request, Sender, Session, Sessions};
+use crate::session::{PingAll, Request, Sender, Session, Sessions, Steps};
 use crate::{OpenError, RedisBackendBuilder, ServerReport, report, scan};
 
 /// Keeps a cache's entries in Redis 6.2 or later, or in Valkey.
@@ -53,9 +53,13 @@ impl RedisBackend {
     }
 
     pub(crate) fn new(config: Config) -> Self {
-        let tracking = Default::default();
+        let connector = Connector {
+            config,
+            tracking: Default::default(),
+            attempts: Default::default(),
+        };
         Self {
-            connector: Arc::new(Connector { config, tracking }),
+            connector: Arc::new(connector),
             sessions: Arc::default(),
         }
     }
@@ -99,24 +103,33 @@ impl RedisBackend {
 
     async fn call<R: Request>(
         &self,
-        sender: fn(&Session) -> &Sender<R>,
+        sender: impl for<'a> FnOnce(&'a Session, &[R]) -> &'a Sender<R>,
         requests: Vec<R>,
     ) -> Result<Vec<R::Answer>, BackendError> {
         if requests.is_empty() {
             return Ok(Vec::new());
         }
-        let call = |session: &Session| sender(session).call(requests);
+        let call = |session: &Arc<Session>| sender(session, &requests).call(requests, None);
         self.sessions.with_current(&self.connector, call)?.await
     }
 }
 
 impl Backend for RedisBackend {
     fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
-        Box::pin(self.call(|session| &session.reads, keys))
+        Box::pin(self.call(|session, _| &session.reads, keys))
     }
 
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {
-        Box::pin(self.call(|session| &session.steps, steps))
+        if Steps::are_small(&steps) {
+            return Box::pin(self.call(
+                |session, steps| session.steps.sender_for_small(steps),
+                steps,
+            ));
+        }
+        Box::pin(async move {
+            let session = self.sessions.with_current(&self.connector, Arc::clone)?;
+            session.steps.apply_large(steps).await
+        })
     }
 
     fn ping(&self, key: Bytes) -> BackendFuture<'_, ()> {
@@ -142,10 +155,14 @@ impl Backend for RedisBackend {
             let (applied, read, pinged) = tokio::join!(
                 self.apply(steps.into()),
                 self.read(vec![key]),
-                self.call(|session| &session.pings, vec![PingAll]),
+                self.call(|session, _| &session.pings, vec![PingAll]),
             );
             applied.and(read).and(pinged).map(drop)
         })
+    }
+
+    fn reason_for_delay(&self, period: Duration) -> Delay {
+        self.sessions.delay(&self.connector, period)
     }
 
     fn watch(&self, watcher: Arc<dyn Watcher>) {

@@ -113,8 +113,10 @@ impl RedisBackendBuilder {
         self
     }
 
-    /// How long a server may take to accept a connection, or to answer its heartbeat, before the
-    /// connection is given up. The default is 2 s. Callers wait only for the cache's own timeout.
+    /// How long a server may take to accept a connection, or stay silent after a heartbeat, before
+    /// the connection is given up. The default is 2 s.
+    ///
+    /// A writer waits this long for a new connection, unless the last one to that server failed.
     pub fn connection_timeout(mut self, timeout: Duration) -> Self {
         self.connection_timeout = timeout;
         self

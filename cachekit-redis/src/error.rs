@@ -1,7 +1,6 @@
 //! Errors, and what the redis crate's errors mean to a cache.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use cachekit::backend::{BackendError, BackendErrorKind as Kind};
 use redis::{ErrorKind, RedisError};
@@ -92,19 +91,7 @@ pub(crate) fn mentions(error: &RedisError, codes: &[&str]) -> bool {
     text.is_some_and(|text| codes.iter().any(|code| text.contains(code)))
 }
 
+/// An I/O error, since the connection must be replaced.
 pub(crate) fn unexpected_reply() -> RedisError {
-    (ErrorKind::UnexpectedReturnType, "unexpected reply").into()
-}
-
-/// Gives `attempt` on `server` no longer than `limit`.
-pub(crate) async fn within<T>(
-    limit: Duration,
-    server: impl Display,
-    attempt: impl Future<Output = Result<T, BackendError>>,
-) -> Result<T, BackendError> {
-    let outcome = tokio::time::timeout(limit, attempt).await;
-    outcome.unwrap_or_else(|_| {
-        let message = format!("{server} did not answer within {limit:?}");
-        Err(BackendError::new(Kind::Timeout, message))
-    })
+    std::io::Error::other("a reply had an unexpected shape").into()
 }

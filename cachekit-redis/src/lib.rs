@@ -16,7 +16,7 @@
 //   report             `RedisBackend::servers`
 //   session            one task for each runtime, which batches calls and reconnects
 //   topology           finds the primaries of one server, Sentinel or Cluster
-//   connection         a connection to one server, and its heartbeat
+//   connection         the connections to one server, and their heartbeats
 //   script, tracking   the Lua that applies steps; change reports for near caches
 //   config, error
 mod backend;

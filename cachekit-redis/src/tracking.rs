@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use cachekit::backend::Watcher;
 use futures_util::StreamExt;
@@ -11,6 +12,11 @@ use parking_lot::Mutex;
 use redis::{PushInfo, PushKind, Value};
 use tokio::sync::watch;
 use tokio::time::Instant;
+
+use crate::config::Address;
+
+/// How far a connection may fall behind another to the same server before it counts as blocked.
+const LONGEST_LAG: Duration = Duration::from_millis(100);
 
 type Watchers = Vec<Arc<dyn Watcher>>;
 
@@ -27,11 +33,18 @@ enum Progress {
     Unread,
 }
 
+struct State {
+    server: Address,
+    progress: Progress,
+    /// Since when it has owed a confirmation.
+    asked: Option<Instant>,
+}
+
 #[derive(Default)]
 pub(crate) struct Tracking {
     is_wanted: AtomicBool,
     watchers: watch::Sender<Watchers>,
-    connections: Mutex<BTreeMap<ConnectionId, Progress>>,
+    connections: Mutex<BTreeMap<ConnectionId, State>>,
     next_id: AtomicU64,
     /// When a watcher asks one connection for a confirmation, this tells all the others.
     demand: watch::Sender<()>,
@@ -50,30 +63,52 @@ impl Tracking {
         self.is_wanted.load(Ordering::Acquire)
     }
 
-    pub fn add_connection(&self) -> ConnectionId {
+    pub fn add_connection(&self, server: &Address) -> ConnectionId {
         let id = ConnectionId(self.next_id.fetch_add(1, Ordering::Relaxed));
-        self.connections.lock().insert(id, Progress::Unread);
+        let state = State {
+            server: server.clone(),
+            progress: Progress::Unread,
+            asked: None,
+        };
+        self.connections.lock().insert(id, state);
         id
     }
 
-    /// From now on, confirmations wait for this connection. It has no earlier change to report.
-    pub fn begin_reads(&self, id: ConnectionId, is_tracked: bool) {
-        if let Some(progress) = self.connections.lock().get_mut(&id) {
-            *progress = match is_tracked {
-                true => Progress::Until(Instant::now()),
-                false => Progress::Untracked,
-            };
+    /// From now on, nothing is confirmed while this connection lives.
+    pub fn mark_untracked(&self, id: ConnectionId) {
+        if let Some(state) = self.connections.lock().get_mut(&id) {
+            state.progress = Progress::Untracked;
         }
+    }
+
+    /// Call it before each tracked read, so that confirmations wait for this connection. Returns
+    /// the time.
+    pub fn begin_read(&self, id: ConnectionId) -> Instant {
+        let mut connections = self.connections.lock();
+        let now = Instant::now();
+        if let Some(state) = connections.get_mut(&id) {
+            state.progress = state.progress.min(Progress::Until(now));
+        }
+        now
     }
 
     /// The connection has answered a request that was sent at or after `sent`.
     pub fn answered(&self, id: ConnectionId, sent: Instant) {
         let mut connections = self.connections.lock();
-        let Some(progress) = connections.get_mut(&id) else {
+        let Some(state) = connections.get_mut(&id) else {
             return;
         };
-        *progress = Progress::Until(sent).max(*progress);
-        let slowest = connections.values().copied().min();
+        state.progress = Progress::Until(sent).max(state.progress);
+        state.asked.take_if(|asked| *asked <= sent);
+        // A blocked runtime would stop the near cache for all the others. Forgetting what has been
+        // read so far lets them go on without its connection, until that reads again.
+        while let Some(blocked) = blocked_connection(&connections, id, sent)
+            && let Some(state) = connections.get_mut(&blocked)
+        {
+            (state.progress, state.asked) = (Progress::Unread, None);
+            self.reset();
+        }
+        let slowest = connections.values().map(|state| state.progress).min();
         // Still under the lock, so that watchers never hear an older time after a newer one.
         if let Some(Progress::Until(until)) = slowest {
             self.each(|watcher| watcher.confirm(until));
@@ -83,9 +118,20 @@ impl Tracking {
     pub fn remove_connection(&self, id: ConnectionId) {
         let mut connections = self.connections.lock();
         // Under the lock, so that the reset precedes any confirmation without this connection.
-        if connections.remove(&id) != Some(Progress::Unread) {
+        if (connections.remove(&id)).is_some_and(|state| state.progress != Progress::Unread) {
             self.reset();
         }
+    }
+
+    /// Has every connection confirm.
+    fn ask_all(&self) {
+        let now = Instant::now();
+        for state in self.connections.lock().values_mut() {
+            if let Progress::Until(_) = state.progress {
+                state.asked.get_or_insert(now);
+            }
+        }
+        self.demand.send_replace(());
     }
 
     pub fn reset(&self) {
@@ -126,6 +172,21 @@ impl Tracking {
     }
 }
 
+/// A connection that still owes an old confirmation, although its server has just answered the
+/// much later request that `answering` sent at `sent`.
+fn blocked_connection(
+    connections: &BTreeMap<ConnectionId, State>,
+    answering: ConnectionId,
+    sent: Instant,
+) -> Option<ConnectionId> {
+    let blocked = connections.iter().find(|(_, state)| {
+        // It may have had to wait one round trip for its previous confirmation.
+        (state.asked).is_some_and(|asked| asked + LONGEST_LAG + sent.elapsed() < sent)
+            && state.server == connections[&answering].server
+    });
+    blocked.map(|(id, _)| *id)
+}
+
 /// Lets one connection wait until a watcher wants a confirmation.
 pub(crate) struct Demand<'a> {
     tracking: &'a Tracking,
@@ -142,7 +203,7 @@ impl Demand<'_> {
             tokio::select! {
                 biased;
                 Some(()) = wanted.next() => {
-                    self.tracking.demand.send_replace(());
+                    self.tracking.ask_all();
                     return self.relayed.mark_unchanged();
                 }
                 _ = self.relayed.changed() => return,

@@ -52,7 +52,10 @@ async fn the_documented_acl_is_enough_on_each_release() {
 
         add_documented_user(&redis, &["A near cache", "A database"]).await;
         let url = format!("{url}/3");
-        conformance::run_watching(&open(&url), &open(&url)).await;
+        match can_track(&open(&redis.url())).await {
+            true => conformance::run_watching(&open(&url), &open(&url)).await,
+            false => conformance::run(&open(&url)).await,
+        }
         assert!(redis.info::<String>("db3").await.is_some());
         assert!(
             redis

@@ -51,7 +51,8 @@ async fn large_values_travel_in_batches_of_their_own() {
     let keys: Vec<_> = (0..8).map(|n| n.to_string()).collect();
     let store = |key| apply(&backend, key, put_value(1, large.clone()));
     join_all(keys.iter().map(|key| store(key))).await;
-    assert_eq!(calls(&redis, "evalsha").await, 8);
+    // Their evictions share one call, which goes first.
+    assert_eq!(calls(&redis, "evalsha").await, 1 + 8);
 
     read(&backend, "0").await;
     join_all(keys.iter().map(|key| read(&backend, key))).await;
@@ -108,7 +109,7 @@ async fn callers_that_gave_up_on_a_frozen_server_leave_nothing_behind() {
     redis.thaw();
     eventually("the queue empties", || async { kept() == 0 }).await;
     ping(&backend).await.unwrap();
-    assert_eq!((live_tasks(), link.accepted_connections()), (tasks, 1));
+    assert_eq!((live_tasks(), link.accepted_connections()), (tasks, 2));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

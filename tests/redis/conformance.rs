@@ -5,11 +5,13 @@ use cachekit_redis::RedisBackend;
 use cachekit_tests::{Certificates, Cluster, PATIENCE, Redis, Sentinel};
 use futures_util::future::join_all;
 
-use crate::support::{open, releases};
+use crate::support::{can_track, open, releases};
 
 async fn conforms(open: impl Fn() -> RedisBackend) {
     conformance::run(&open()).await;
-    conformance::run_watching(&open(), &open()).await;
+    if can_track(&open()).await {
+        conformance::run_watching(&open(), &open()).await;
+    }
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ async fn a_silent_connection_is_replaced() {
     apply(&backend, "key", put(1)).await;
     link.forget_connections();
     assert_eq!(version_in(&read(&backend, "key").await), Some(1));
-    assert_eq!(link.accepted_connections(), 2);
+    assert_eq!(link.accepted_connections(), 4);
 }
 
 #[tokio::test]
@@ -63,9 +63,10 @@ fn a_backend_serves_runtimes_that_end_stand_still_and_run_side_by_side() {
             });
         }
     });
-    idle.block_on(eventually("only one connection is left", || async {
-        redis.info("connected_clients").await == Some(1 + 1)
-    }));
+    idle.block_on(eventually(
+        "only one pair of connections is left",
+        || async { redis.info("connected_clients").await == Some(2 + 1) },
+    ));
 }
 
 #[test]

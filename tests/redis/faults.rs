@@ -251,8 +251,8 @@ async fn a_crowd_at_a_frozen_server_shares_loads_and_leaves_nothing_behind() {
     assert!(shop.stats().loads < CALLERS / 50, "{:?}", shop.stats());
     redis.thaw();
     shop.comes_to_hit(0).await;
-    eventually("one task and one connection are left", || async {
-        (live_tasks(), link.open_connections()) == (1, 1)
+    eventually("one task and two connections are left", || async {
+        (live_tasks(), link.open_connections()) == (1, 2)
     })
     .await;
 }

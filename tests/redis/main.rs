@@ -2,14 +2,18 @@
 
 mod access;
 mod batching;
+mod blocked_runtime;
 mod conformance;
 mod connections;
 mod faults;
+mod large_values;
 mod near;
 mod repairs;
+mod reply_shapes;
 mod report;
 mod script;
 mod shop;
+mod slow_connections;
 mod support;
 mod topologies;
 mod tracking;

@@ -7,7 +7,7 @@ use cachekit::backend::{
     Action, Backend, BackendError, Floor, NewValue, Rank, Reading, Reply, Step,
 };
 use cachekit_redis::RedisBackend;
-use cachekit_tests::{PATIENCE, Redis, RedisBuilder, Release};
+use cachekit_tests::{Cluster, PATIENCE, Proxy, Redis, RedisBuilder, Release, Sentinel};
 
 pub const LONG: Duration = Duration::from_secs(300);
 
@@ -22,6 +22,77 @@ pub fn releases() -> impl Iterator<Item = RedisBuilder> {
     let others = [Release::Redis6_2, Release::Redis8, Release::Valkey];
     let others = others.into_iter().filter_map(Release::builder);
     others.chain([Redis::builder()])
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Topology {
+    Standalone,
+    Sentinel,
+    Cluster,
+}
+
+pub const TOPOLOGIES: [Topology; 3] = [Topology::Standalone, Topology::Sentinel, Topology::Cluster];
+
+/// One primary that clients of `url` reach only through `link`.
+pub struct Proxied {
+    pub url: String,
+    pub link: Proxy,
+    servers: Servers,
+}
+
+enum Servers {
+    Standalone(Box<Redis>),
+    Sentinel(Box<Sentinel>),
+    Cluster(Cluster),
+}
+
+impl Servers {
+    fn primary(&self) -> &Redis {
+        match self {
+            Self::Standalone(redis) => redis,
+            Self::Sentinel(group) => &group.servers()[0],
+            Self::Cluster(cluster) => &cluster.nodes()[0],
+        }
+    }
+}
+
+impl Proxied {
+    pub async fn start(topology: Topology, settings: RedisBuilder) -> Self {
+        let servers = match topology {
+            Topology::Standalone => Servers::Standalone(settings.start().await.into()),
+            Topology::Sentinel => Servers::Sentinel(Sentinel::start_with(settings, 1).await.into()),
+            Topology::Cluster => Servers::Cluster(Cluster::start_with(settings, 1, false).await),
+        };
+        let link = Proxy::to(servers.primary().port());
+        let port = link.port().to_string();
+        let url = match &servers {
+            Servers::Standalone(redis) => link.reroute(&redis.url()),
+            Servers::Sentinel(group) => {
+                // Its quorum cannot be met, so it never fails over.
+                let monitor = ["SENTINEL", "MONITOR", "proxied", "127.0.0.1", &port, "9"];
+                group.sentinels()[0].run(&monitor).await;
+                let url = group.url();
+                format!("{}/proxied", url.rsplit_once('/').unwrap().0)
+            }
+            Servers::Cluster(cluster) => {
+                let node = servers.primary();
+                for setting in ["cluster-announce-port", "cluster-announce-tls-port"] {
+                    node.run(&["CONFIG", "SET", setting, &port]).await;
+                }
+                link.reroute(&cluster.url())
+            }
+        };
+        Self { url, link, servers }
+    }
+
+    pub fn redis(&self) -> &Redis {
+        self.servers.primary()
+    }
+}
+
+/// conda-forge's newest Redis 6.2 is too old for a near cache.
+pub async fn can_track(backend: &RedisBackend) -> bool {
+    backend.servers().await.unwrap()[0].version != "6.2.6"
 }
 
 pub fn step(key: &str, action: Action) -> Step {
@@ -58,6 +129,14 @@ pub fn value(version: u64) -> NewValue {
 pub fn version_in(reading: &Reading) -> Option<u64> {
     let last = reading.bytes.as_ref()?.last_chunk()?;
     Some(u64::from_be_bytes(*last))
+}
+
+/// A [`value`] of about `bytes` bytes.
+pub fn large_value(version: u64, bytes: usize) -> NewValue {
+    NewValue {
+        body: version.to_be_bytes().repeat(bytes / 8).into(),
+        ..value(version)
+    }
 }
 
 pub fn put(version: u64) -> Action {

@@ -1,29 +1,38 @@
-//! A connection to one server, and the heartbeat that checks it.
+//! A connection to one server: reads and steps, and the check of their replies.
 
+mod attempts;
 mod clock;
+mod heartbeat;
 mod info;
+mod server;
 mod socket;
+mod timeout;
+mod traffic;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use cachekit::backend::{BackendError, BackendErrorKind as Kind, Reading, Reply, Step};
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join};
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, RedisResult, Value, cmd, pipe};
-use tokio::sync::{Notify, OnceCell};
-use tokio::time::Instant;
+use tokio::sync::{Notify, OnceCell, SetOnce};
+use tokio::task::coop::unconstrained;
 use xxhash_rust::xxh3::xxh3_64;
 
+use self::attempts::Attempts;
 use self::clock::{Clock, ServerTime};
+use self::heartbeat::Supervised;
 pub(crate) use self::info::Info;
+pub(crate) use self::server::{Channel, Server};
+use self::socket::query;
 pub(crate) use self::socket::{HEAD_START, Socket, after};
-use self::socket::{closed, query};
+use self::timeout::within;
+use self::traffic::Traffic;
 use crate::config::{Address, Config, Topology};
-use crate::error::{explain, unexpected_reply, within};
+use crate::error::{explain, unexpected_reply};
 use crate::script;
 use crate::tracking::{ConnectionId, Tracking};
 
@@ -39,13 +48,20 @@ pub(crate) type Supervisor = BoxFuture<'static, BackendError>;
 pub(crate) struct Connector {
     pub config: Config,
     pub tracking: Tracking,
+    pub attempts: Attempts,
 }
 
 pub(crate) struct Connection {
     pub address: Address,
     connector: Arc<Connector>,
     socket: MultiplexedConnection,
+    traffic: Traffic,
+    /// Taken in the order of the requests.
+    decoding: tokio::sync::Mutex<()>,
+    /// Set once no further reply can be believed.
+    broken: SetOnce<()>,
     id: ConnectionId,
+    may_track: bool,
     run_id: String,
     is_replica: bool,
     era: AtomicU64,
@@ -56,7 +72,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(
+    async fn open(
         connector: &Arc<Connector>,
         address: &Address,
     ) -> Result<(Arc<Self>, Supervisor), BackendError> {
@@ -73,7 +89,11 @@ impl Connection {
             address: socket.address,
             connector: Arc::clone(connector),
             socket: socket.connection,
-            id: connector.tracking.add_connection(),
+            traffic: socket.traffic,
+            decoding: tokio::sync::Mutex::default(),
+            broken: SetOnce::new(),
+            id: connector.tracking.add_connection(address),
+            may_track: may_track(&server),
             is_replica: replication.is_replica(),
             era: era(&run_id, &replication).into(),
             run_id,
@@ -85,176 +105,142 @@ impl Connection {
         Ok((connection, supervised.run(socket.driver).boxed()))
     }
 
-    /// Sends `command`, right after `ASKING` if a cluster node redirected it here. A server's
-    /// refusal comes back as a value.
-    async fn send(&self, command: &Cmd, asking: bool) -> RedisResult<Value> {
-        let mut connection = self.socket.clone();
-        if !asking {
-            return connection.send_packed_command(command).await;
-        }
-        let mut both = pipe();
-        both.cmd("ASKING").add_command(command.clone());
-        let replies = connection.send_packed_commands(&both, 0, 2).await?;
-        match <[Value; 2]>::try_from(replies) {
-            Ok([refusal @ Value::ServerError(_), _]) => Ok(refusal),
-            Ok([_, reply]) => Ok(reply),
-            Err(_) => Err(unexpected_reply()),
-        }
-    }
-
     pub async fn apply(&self, steps: &[&Step], asking: bool) -> RedisResult<Vec<Reply>> {
-        let send = |request| async move { self.send(&request, asking).await };
-        script::apply(steps, send).await
+        let decode = |reply| script::decode(reply, steps.len());
+        match self.request(script::by_hash(steps), asking, decode).await {
+            // EVAL also loads the script for the next call.
+            Err(error) if error.code() == Some("NOSCRIPT") => {
+                self.request(script::by_source(steps), asking, decode).await
+            }
+            replies => replies,
+        }
     }
 
     /// Reads `keys`. If there is a near cache, the server will report their next change.
     pub async fn read(&self, keys: &[&[u8]], asking: bool) -> RedisResult<Vec<Reading>> {
         let size: usize = keys.iter().map(|key| key.len()).sum();
-        let mut request = Cmd::with_capacity(1 + keys.len(), 4 + size);
+        let mut command = Cmd::with_capacity(1 + keys.len(), 4 + size);
         // Even for one key: unlike `GET`, it finds nothing at a key of another type.
-        request.arg("MGET");
+        command.arg("MGET");
         for key in keys {
-            request.arg(*key);
+            command.arg(*key);
         }
         let tracking = &self.connector.tracking;
         let is_tracked =
             tracking.is_wanted() && *self.tracked.get_or_try_init(|| self.track()).await?;
-        let sent = is_tracked.then(Instant::now);
-        let found = match self.send(&request, asking).await? {
-            Value::Array(found) if found.len() == keys.len() => found,
-            Value::ServerError(refusal) => return Err(refusal.into()),
-            _ => return Err(unexpected_reply()),
-        };
+        let sent = is_tracked.then(|| tracking.begin_read(self.id));
+        let decode = |reply| self.readings(reply, keys.len());
+        let readings = self.request(command, asking, decode).await?;
         if let Some(sent) = sent {
             tracking.answered(self.id, sent);
         }
+        Ok(readings)
+    }
+
+    fn readings(&self, reply: Value, count: usize) -> Option<Vec<Reading>> {
+        let Value::Array(found) = reply else {
+            return None;
+        };
         let keep_warm = self.connector.config.keep_warm;
         let era = if keep_warm { 0 } else { self.era.load(SeqCst) };
         let now = self.clock.now();
-        let readings = found.into_iter().map(|found| match found {
-            Value::BulkString(bytes) => Some(bytes.into()),
-            _ => None,
-        });
-        Ok(readings.map(|bytes| Reading { bytes, era, now }).collect())
+        let mut readings = Vec::with_capacity(count);
+        for found in found {
+            let bytes = match found {
+                Value::BulkString(bytes) => Some(bytes.into()),
+                Value::Nil => None,
+                _ => return None,
+            };
+            readings.push(Reading { bytes, era, now });
+        }
+        (readings.len() == count).then_some(readings)
     }
 
     async fn track(&self) -> RedisResult<bool> {
-        let mut request = cmd("CLIENT");
-        request.arg("TRACKING").arg("ON");
-        let refusal = self.send(&request, false).await?.extract_error().err();
-        if let Some(refusal) = &refusal {
-            // Not a lasting refusal, so the next read asks again.
-            if matches!(refusal.code(), Some("BUSY" | "LOADING")) {
-                return Err(refusal.clone());
+        let refusal = if self.may_track {
+            let mut command = cmd("CLIENT");
+            command.arg("TRACKING").arg("ON");
+            let decode = |reply| (reply == Value::Okay).then_some(());
+            match self.request(command, false, decode).await {
+                Ok(()) => {
+                    self.tracking_began.notify_one();
+                    return Ok(true);
+                }
+                // Not a lasting refusal, so the next read asks again.
+                Err(error) if matches!(error.code(), None | Some("BUSY" | "LOADING")) => {
+                    return Err(error);
+                }
+                Err(error) => format!("CLIENT TRACKING: {}", explain(&self.address, &error)),
             }
-            let error = explain(&self.address, refusal);
-            tracing::warn!(target: "cachekit", %error, "no near cache: CLIENT TRACKING was refused");
         } else {
-            self.tracking_began.notify_one();
-        }
-        self.connector
-            .tracking
-            .begin_reads(self.id, refusal.is_none());
-        Ok(refusal.is_none())
+            format!("{} lacks a fix of Redis 6.2.7", self.address)
+        };
+        tracing::warn!(target: "cachekit", error = %refusal, "no near cache: changes cannot be tracked");
+        self.connector.tracking.mark_untracked(self.id);
+        Ok(false)
     }
 
+    /// Sends `command`, and breaks the connection if `decode` does not recognize the reply.
+    ///
+    /// A malformed reply may shift the later ones, so that a caller gets another's well-formed
+    /// reply. Replies are therefore decoded in the order of their requests.
+    async fn request<T>(
+        &self,
+        command: Cmd,
+        asking: bool,
+        decode: impl FnOnce(Value) -> Option<T>,
+    ) -> RedisResult<T> {
+        // Unconstrained, so that the request joins both queues in one poll.
+        let both = join(self.send(command, asking), self.decoding.lock());
+        let (reply, _turn) = unconstrained(both).await;
+        let decoded = match reply? {
+            _ if self.broken.initialized() => return Err(closed_error()),
+            Value::ServerError(refusal) => return Err(refusal.into()),
+            reply => decode(reply),
+        };
+        decoded.ok_or_else(|| {
+            _ = self.broken.set(());
+            unexpected_reply()
+        })
+    }
+
+    /// Sends `ASKING` first if a cluster node redirected the command here.
+    async fn send(&self, command: Cmd, asking: bool) -> RedisResult<Value> {
+        let mut socket = self.socket.clone();
+        if !asking {
+            return socket.send_packed_command(&command).await;
+        }
+        let mut both = pipe();
+        both.cmd("ASKING").add_command(command);
+        let replies = socket.send_packed_commands(&both, 0, 2).await?;
+        Ok(match <[Value; 2]>::try_from(replies) {
+            Ok([Value::Okay, reply] | [reply @ Value::ServerError(_), _]) => reply,
+            _ => Value::Nil,
+        })
+    }
+
+    /// Sends `request`, and waits for as long as the connection moves bytes.
     pub async fn ask<T: redis::FromRedisValue>(
         &self,
         request: &redis::Pipeline,
     ) -> Result<T, BackendError> {
-        let mut connection = self.socket.clone();
-        let answer = query(&mut connection, &self.address, request);
-        within(
-            self.connector.config.connection_timeout,
-            &self.address,
-            answer,
-        )
-        .await
-    }
-
-    fn is_in_cluster(&self) -> bool {
-        matches!(self.connector.config.topology, Topology::Cluster(_))
-    }
-
-    /// Notices silence, a change of role, a new era and a new cluster layout.
-    async fn heartbeat(&self) -> Result<Never, BackendError> {
-        let mut request = pipe();
-        request.cmd("INFO").arg("replication").cmd("TIME");
-        let mut layout = None;
-        loop {
-            if self.is_in_cluster() && self.tracked.initialized() {
-                let (cluster,): (Info,) = self.ask(pipe().cmd("CLUSTER").arg("INFO")).await?;
-                let epoch = cluster.get("cluster_current_epoch").map(str::to_owned);
-                if layout
-                    .replace(epoch.clone())
-                    .is_some_and(|old| old != epoch)
-                {
-                    self.connector.tracking.reset();
-                }
-            }
-            tokio::time::sleep(HEARTBEAT).await;
-            let asked = std::time::Instant::now();
-            let (replication, time): (Info, ServerTime) = self.ask(&request).await?;
-            self.clock.correct(asked, time);
-            // A cluster node may have been a replica from the start. Any other is now demoted.
-            if replication.is_replica() && (!self.is_replica || self.tracked.initialized()) {
-                return Err(is_a_replica(&self.address));
-            }
-            let era = era(&self.run_id, &replication);
-            if self.era.swap(era, SeqCst) != era && self.tracked.initialized() {
-                self.connector.tracking.reset();
-            }
-        }
-    }
-
-    /// Pings whenever a near cache asks. The reply proves that all earlier changes were reported.
-    async fn confirm_on_demand(&self) -> Result<Never, BackendError> {
-        self.tracking_began.notified().await;
-        let mut demand = self.connector.tracking.demand();
-        loop {
-            demand.next().await;
-            let sent = Instant::now();
-            if self.is_in_cluster() {
-                // A node that has been replaced redirects reads at once, but answers a PING.
-                let (hello,): (Hello,) = self.ask(pipe().cmd("HELLO")).await?;
-                if hello.get("role") != Some(&Value::BulkString(b"master".into())) {
-                    return Err(is_a_replica(&self.address));
-                }
-            } else {
-                self.ask::<()>(pipe().cmd("PING")).await?;
-            }
-            self.connector.tracking.answered(self.id, sent);
-        }
+        let mut socket = self.socket.clone();
+        let answer = query(&mut socket, &self.address, request);
+        let limit = self.connector.config.connection_timeout;
+        within(limit, Some(&self.traffic), &self.address, answer).await
     }
 }
 
-type Never = std::convert::Infallible;
-type Hello = std::collections::HashMap<String, Value>;
-
-/// Tells the near caches when a connection ends, even if its whole runtime is dropped.
-struct Supervised(Arc<Connection>);
-
-impl Supervised {
-    async fn run(self, driver: BoxFuture<'static, ()>) -> BackendError {
-        let connection = &self.0;
-        // In a set, each is polled only when it has been woken.
-        let checks = [
-            connection.heartbeat().boxed(),
-            connection.confirm_on_demand().boxed(),
-        ];
-        let mut checks = FuturesUnordered::from_iter(checks);
-        tokio::select! {
-            biased;
-            () = driver => closed(&connection.address),
-            Some(Err(error)) = checks.next() => error,
-        }
-    }
+fn closed_error() -> redis::RedisError {
+    std::io::Error::from(std::io::ErrorKind::ConnectionAborted).into()
 }
 
-impl Drop for Supervised {
-    fn drop(&mut self) {
-        self.0.connector.tracking.remove_connection(self.0.id);
-    }
+/// Before 6.2.7, the report of a key that expires during `MGET` lands inside the reply. KeyDB,
+/// which calls itself 6.3, has that bug too.
+fn may_track(server: &Info) -> bool {
+    let version = server.get("redis_version").unwrap_or_default();
+    let version = Vec::from_iter(version.split('.').map_while(|n| n.parse::<u32>().ok()));
+    matches!(version[..], [6, 2, (7..)] | [(7..), ..])
 }
 
 /// A restart changes the run id; a promotion, or a copy of another server, the replication id.

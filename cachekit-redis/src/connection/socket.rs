@@ -17,9 +17,11 @@ use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpStream, lookup_host};
 
 use super::Connector;
+use super::timeout::within;
+use super::traffic::Traffic;
 use crate::config::credentials::Credentials;
 use crate::config::{Address, Config};
-use crate::error::{explain, within};
+use crate::error::explain;
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// How long one of several addresses has before the next is tried as well.
@@ -30,6 +32,9 @@ const REDIAL: Duration = Duration::from_millis(250);
 const DIAL_ROUNDS: u32 = 8;
 /// The redis crate's own buffer takes several system calls to read one batch.
 const READ_BUFFER: usize = 64 * 1024;
+/// The kernel would buffer megabytes, and [`Traffic`] cannot see those leave.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 256 * 1024;
 
 /// A socket that has logged in, and the future that moves its bytes.
 pub(crate) struct Socket {
@@ -37,6 +42,7 @@ pub(crate) struct Socket {
     pub connection: MultiplexedConnection,
     /// Nothing is sent or received unless this is polled. It ends when the connection does.
     pub driver: BoxFuture<'static, ()>,
+    pub traffic: Traffic,
     timeout: Duration,
 }
 
@@ -49,6 +55,7 @@ impl Socket {
         let provider = "the provider of Redis credentials";
         let login = within(
             connector.config.connection_timeout,
+            None,
             provider,
             connector.config.login.current(),
         )
@@ -86,13 +93,15 @@ impl Socket {
                 Ok::<(), ()>(())
             });
         let timeout = connector.config.connection_timeout;
-        let connecting = connect(&connector.config, address, &info, config);
+        let traffic = Traffic::new();
+        let connecting = connect(&connector.config, address, &traffic, &info, config);
         let connecting = connecting.map_err(|error| explain(address, &error));
-        let (connection, driver) = within(timeout, address, connecting).await?;
+        let (connection, driver) = within(timeout, None, address, connecting).await?;
         Ok(Self {
             address: address.clone(),
             connection,
             driver,
+            traffic,
             timeout,
         })
     }
@@ -110,7 +119,7 @@ impl Socket {
                 }
             }
         };
-        within(self.timeout, address, exchange).await
+        within(self.timeout, None, address, exchange).await
     }
 }
 
@@ -137,12 +146,13 @@ type Connected = (MultiplexedConnection, BoxFuture<'static, ()>);
 async fn connect(
     settings: &Config,
     address: &Address,
+    traffic: &Traffic,
     info: &RedisConnectionInfo,
     config: AsyncConnectionConfig,
 ) -> RedisResult<Connected> {
     match address {
         Address::Tcp { host, port } => {
-            let stream = dial(host, *port).await?;
+            let stream = traffic.observe(dial(host, *port).await?);
             match &settings.tls {
                 Some(tls) => log_in(tls.secure(host, stream).await?, info, config).await,
                 None => log_in(stream, info, config).await,
@@ -150,7 +160,8 @@ async fn connect(
         }
         #[cfg(unix)]
         Address::Unix(path) => {
-            log_in(tokio::net::UnixStream::connect(path).await?, info, config).await
+            let stream = tokio::net::UnixStream::connect(path).await?;
+            log_in(traffic.observe(stream), info, config).await
         }
         #[cfg(not(unix))]
         Address::Unix(_) => Err(io::Error::other("this system has no Unix sockets").into()),
@@ -171,6 +182,8 @@ async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
     let (stream, _) = select_all(rounds).await.0?;
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+    #[cfg(target_os = "linux")]
+    let _ = SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES);
     Ok(stream)
 }
 

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 use cachekit::backend::{Action, Floor, Lease, NewValue, Rank, Reply, Stamp, Step, Token};
-use redis::{Cmd, ErrorKind, RedisResult, Script, Value};
-
-use crate::error::unexpected_reply;
+use redis::{Cmd, Script, Value};
 
 const SOURCE: &str = include_str!("steps.lua");
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
@@ -17,30 +15,23 @@ const VALUE_HEAD_LEN: usize = 32;
 /// Over a thousand years. Twice this, added to the time, still fits in `TIME_LEN` bytes.
 const LONGEST_MILLIS: u64 = 1 << 45;
 
-/// Applies `steps` in one call of the script, which `send` takes to their server.
-pub(crate) async fn apply<Sent>(
-    steps: &[&Step],
-    send: impl Fn(Cmd) -> Sent,
-) -> RedisResult<Vec<Reply>>
-where
-    Sent: Future<Output = RedisResult<Value>>,
-{
-    let by_hash = send(command("EVALSHA", SCRIPT.get_hash(), steps)).await;
-    let answer = match by_hash.and_then(Value::extract_error) {
-        // EVAL also loads the script, on whichever server the keys lead to.
-        Err(error) if error.kind() == ErrorKind::Server(redis::ServerErrorKind::NoScript) => {
-            send(command("EVAL", SOURCE, steps))
-                .await?
-                .extract_error()?
-        }
-        answer => answer?,
-    };
-    let Value::BulkString(packed) = answer else {
-        return Err(unexpected_reply());
+/// Applies `steps` on a server that has the script.
+pub(crate) fn by_hash(steps: &[&Step]) -> Cmd {
+    command("EVALSHA", SCRIPT.get_hash(), steps)
+}
+
+pub(crate) fn by_source(steps: &[&Step]) -> Cmd {
+    command("EVAL", SOURCE, steps)
+}
+
+/// `None` unless `reply` holds exactly `count` replies.
+pub(crate) fn decode(reply: Value, count: usize) -> Option<Vec<Reply>> {
+    let Value::BulkString(packed) = reply else {
+        return None;
     };
     let mut packed = packed.as_slice();
-    let replies = steps.iter().map(|_| get_reply(&mut packed));
-    replies.collect::<Option<_>>().ok_or_else(unexpected_reply)
+    let replies: Option<_> = (0..count).map(|_| get_reply(&mut packed)).collect();
+    replies.filter(|_| packed.is_empty())
 }
 
 /// The bytes of value that `step` carries.

@@ -205,7 +205,8 @@ local function store(new_body, rank, new_high, new_low, life)
     high, low = new_high, new_low
   end
   value_at, token, writers, stamp = nil, nil, nil, nil
-  body, expires, changed = new_body, now + life, true
+  -- An empty body only evicts: see session/steps.rs.
+  body, expires, changed = new_body ~= '' and new_body or nil, now + life, true
   return 'S'
 end
 

@@ -6,13 +6,14 @@
 mod batcher;
 mod repoll;
 mod requests;
+mod steps;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use bytes::Bytes;
-use cachekit::backend::{BackendError, BackendErrorKind, Step};
+use cachekit::backend::{BackendError, BackendErrorKind, Delay, Step};
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::task::AbortHandle;
@@ -22,7 +23,9 @@ pub(crate) use self::batcher::Sender;
 use self::batcher::{Batcher, batcher};
 use self::repoll::poll_until_idle;
 pub(crate) use self::requests::{PingAll, Request};
-use crate::connection::{Connector, PAUSE_AFTER_REFUSAL};
+pub(crate) use self::steps::Steps;
+use crate::config::Topology;
+use crate::connection::{Channel, Connector, PAUSE_AFTER_REFUSAL};
 use crate::topology::Primaries;
 use crate::topology::repairs::Repairs;
 
@@ -31,8 +34,9 @@ const PAUSE_BEFORE_REPAIRS: Duration = Duration::from_millis(100);
 pub(crate) struct Session {
     runtime: runtime::Id,
     task: AbortHandle,
+    connected: Arc<ArcSwapOption<Primaries>>,
     pub reads: Sender<Bytes>,
-    pub steps: Sender<Step>,
+    pub steps: Steps,
     pub pings: Sender<PingAll>,
 }
 
@@ -47,7 +51,7 @@ impl Sessions {
     pub fn with_current<T>(
         &self,
         connector: &Arc<Connector>,
-        call: impl FnOnce(&Session) -> T,
+        call: impl FnOnce(&Arc<Session>) -> T,
     ) -> Result<T, BackendError> {
         let runtime = Handle::try_current().map_err(|_| {
             let message = "a RedisBackend must be used inside a Tokio runtime";
@@ -56,6 +60,19 @@ impl Sessions {
         match find(&self.all.load(), &runtime) {
             Some(session) => Ok(call(session)),
             None => Ok(call(&self.start(connector, &runtime))),
+        }
+    }
+
+    /// Why the current runtime's calls are late.
+    pub fn delay(&self, connector: &Connector, period: Duration) -> Delay {
+        let all = self.all.load();
+        let session = Handle::try_current()
+            .ok()
+            .and_then(|runtime| find(&all, &runtime));
+        match session.map(|session| session.connected.load_full()) {
+            Some(Some(primaries)) => primaries.delay(period),
+            Some(None) => connector.attempts.delay(None),
+            None => Delay::Silent,
         }
     }
 
@@ -81,16 +98,26 @@ fn find<'a>(all: &'a [Arc<Session>], runtime: &Handle) -> Option<&'a Arc<Session
 impl Session {
     fn start(connector: Arc<Connector>, runtime: &Handle) -> Self {
         let (reads, read_batcher) = batcher();
-        let (steps, step_batcher) = batcher();
+        let (values, value_batcher) = batcher();
+        let (evictions, eviction_batcher) = batcher();
         let (pings, ping_batcher) = batcher();
-        let serving = run(connector, read_batcher, step_batcher, ping_batcher);
+        let connected = Arc::default();
+        let serving = run(
+            connector,
+            Arc::clone(&connected),
+            read_batcher,
+            value_batcher,
+            eviction_batcher,
+            ping_batcher,
+        );
         Self {
             runtime: runtime.id(),
             task: runtime
                 .spawn(Box::pin(poll_until_idle(serving)))
                 .abort_handle(),
+            connected,
             reads,
-            steps,
+            steps: Steps::new(values, evictions),
             pings,
         }
     }
@@ -108,36 +135,52 @@ impl Drop for Session {
 
 async fn run(
     connector: Arc<Connector>,
+    connected: Arc<ArcSwapOption<Primaries>>,
     mut reads: Batcher<Bytes>,
-    mut steps: Batcher<Step>,
+    mut values: Batcher<Step>,
+    mut evictions: Batcher<Step>,
     mut pings: Batcher<PingAll>,
 ) {
     let repairs = Arc::new(Repairs::new(connector.config.keep_warm));
+    // A sentinel or a cluster's seed must be asked before the primary is known.
+    let limit = match connector.config.topology {
+        Topology::Standalone(_) => connector.config.connection_timeout,
+        _ => connector.config.connection_timeout * 2,
+    };
     loop {
         tokio::select! {
             () = reads.has_calls() => {}
-            () = steps.has_calls() => {}
+            () = values.has_calls() => {}
+            () = evictions.has_calls() => {}
             () = pings.has_calls() => {}
             // A new primary needs the repairs even if no call comes.
             () = sleep(PAUSE_BEFORE_REPAIRS), if !repairs.is_empty() => {}
         }
-        match Primaries::connect(&connector, &repairs).await {
+        let attempt = Primaries::connect(&connector, &repairs);
+        match connector.attempts.run(None, limit, attempt).await {
             Ok((primaries, supervisor)) => {
+                connected.store(Some(Arc::new(primaries.clone())));
+                let for_values = (primaries.clone(), Channel::Values);
+                let for_evictions = (primaries.clone(), Channel::Evictions);
                 let cause = tokio::select! {
                     biased;
                     cause = supervisor => cause,
-                    cause = steps.serve(&primaries) => cause,
+                    cause = evictions.serve(&for_evictions) => cause,
+                    cause = values.serve(&for_values) => cause,
                     cause = reads.serve(&primaries) => cause,
                     cause = pings.serve(&primaries) => cause,
                 };
-                tracing::debug!(target: "cachekit", %cause, "gave up a connection to Redis");
+                connector.attempts.connection_ended(None, &cause);
+                connected.store(None);
                 reads.retry(&cause);
-                steps.retry(&cause);
+                values.retry(&cause);
+                evictions.retry(&cause);
                 pings.retry(&cause);
             }
             Err(cause) => {
                 reads.fail_waiting(&cause);
-                steps.fail_waiting(&cause);
+                values.fail_waiting(&cause);
+                evictions.fail_waiting(&cause);
                 pings.fail_waiting(&cause);
                 if cause.kind() != BackendErrorKind::Unreachable {
                     sleep(PAUSE_AFTER_REFUSAL).await;

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use cachekit::backend::{Reading, Reply, Step};
 use foldhash::{HashMap, HashMapExt};
 
+use crate::connection::Channel;
 use crate::error::Failure;
 use crate::script;
 use crate::topology::Primaries;
@@ -80,7 +81,7 @@ impl Request for Bytes {
 }
 
 impl Request for Step {
-    type Server = Primaries;
+    type Server = (Primaries, Channel);
     type Answer = Reply;
 
     const BATCH_LEN: usize = 128;
@@ -89,8 +90,11 @@ impl Request for Step {
         script::payload_len(self)
     }
 
-    async fn send(server: &Primaries, batch: Vec<&Self>) -> Result<Vec<Reply>, Failure> {
-        server.apply(&batch).await
+    async fn send(
+        (server, channel): &Self::Server,
+        batch: Vec<&Self>,
+    ) -> Result<Vec<Reply>, Failure> {
+        server.apply(*channel, &batch).await
     }
 }
 

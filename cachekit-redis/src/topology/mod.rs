@@ -5,20 +5,22 @@ pub(crate) mod repairs;
 pub(crate) mod sentinel;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use cachekit::backend::{BackendError, Reading, Reply, Step};
+use cachekit::backend::{BackendError, Delay, Reading, Reply, Step};
 use futures_util::FutureExt;
 
 use self::cluster::Cluster;
 use self::repairs::Repairs;
 use crate::config::{Address, Topology};
-use crate::connection::{Connection, Connector, Supervisor};
+use crate::connection::{Channel, Connector, Server, Supervisor};
 use crate::error::Failure;
 
 /// The connected servers.
+#[derive(Clone)]
 pub(crate) enum Primaries {
     /// With [`Repairs`] if Sentinel can replace it.
-    Single(Arc<Connection>, Option<Arc<Repairs>>),
+    Single(Server, Option<Arc<Repairs>>),
     Cluster(Arc<Cluster>),
 }
 
@@ -29,14 +31,13 @@ impl Primaries {
     ) -> Result<(Self, Supervisor), BackendError> {
         match &connector.config.topology {
             Topology::Standalone(address) => {
-                let (connection, supervisor) = Connection::open(connector, address).await?;
-                Ok((Self::Single(connection, None), supervisor))
+                let (server, supervisor) = Server::connect(connector, address).await?;
+                Ok((Self::Single(server, None), supervisor))
             }
             Topology::Sentinel(sentinels) => {
                 let primary = sentinels.find_primary(connector).await?;
-                let (connection, mut supervisor) =
-                    Connection::open(connector, &primary.address).await?;
-                let single = Self::Single(connection, Some(Arc::clone(repairs)));
+                let (server, mut supervisor) = Server::connect(connector, &primary.address).await?;
+                let single = Self::Single(server, Some(Arc::clone(repairs)));
                 let is_primary = |address: &Address| *address == primary.address;
                 tokio::select! {
                     cause = &mut supervisor => return Err(cause),
@@ -63,7 +64,8 @@ impl Primaries {
     /// Returns one reading for each key.
     pub async fn read(&self, keys: &[&[u8]]) -> Result<Vec<Reading>, Failure> {
         match self {
-            Self::Single(connection, _) => {
+            Self::Single(server, _) => {
+                let connection = server.connection(Channel::Values);
                 let readings = connection.read(keys, false).await;
                 readings.map_err(|error| Failure::new(&connection.address, &error))
             }
@@ -72,16 +74,19 @@ impl Primaries {
     }
 
     /// Returns one reply for each step.
-    pub async fn apply(&self, steps: &[&Step]) -> Result<Vec<Reply>, Failure> {
+    pub async fn apply(&self, channel: Channel, steps: &[&Step]) -> Result<Vec<Reply>, Failure> {
         match self {
-            Self::Single(connection, repairs) => {
+            Self::Single(server, repairs) => {
+                let connection = server.connection(channel);
                 if let Some(repairs) = repairs {
                     repairs.record(steps, &connection.address);
                 }
                 let replies = connection.apply(steps, false).await;
                 replies.map_err(|error| Failure::new(&connection.address, &error))
             }
-            Self::Cluster(cluster) => Box::pin(cluster.apply(steps)).await.map_err(Failure::Final),
+            Self::Cluster(cluster) => Box::pin(cluster.apply(channel, steps))
+                .await
+                .map_err(Failure::Final),
         }
     }
 
@@ -93,8 +98,17 @@ impl Primaries {
         }
     }
 
+    pub fn delay(&self, period: Duration) -> Delay {
+        match self {
+            Self::Single(server, _) => server.delay(period),
+            Self::Cluster(cluster) => cluster.nodes.delay(period),
+        }
+    }
+
     async fn repair(&self, steps: Vec<Step>) -> Result<(), BackendError> {
-        let replies = self.apply(&Vec::from_iter(&steps)).await;
+        let replies = self
+            .apply(Channel::Evictions, &Vec::from_iter(&steps))
+            .await;
         replies.map(drop).map_err(Failure::into_cause)
     }
 }

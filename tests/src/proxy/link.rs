@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -25,6 +25,7 @@ pub(super) struct Faults {
     pub one_way_delay: Duration,
     pub held: [bool; 2],
     pub refusing: bool,
+    pub bytes_per_second: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -44,9 +45,12 @@ impl Drop for Connection {
 #[derive(Debug, Default)]
 pub(super) struct State {
     pub faults: Faults,
+    pub reply_rewrites: Vec<(String, String)>,
     pub dropped: bool,
     pub accepted: u64,
     pub received: [u64; 2],
+    /// When each direction will have carried all the bytes that have entered it.
+    free_at: [Option<Instant>; 2],
     connections: HashMap<u64, Connection>,
 }
 
@@ -103,11 +107,28 @@ impl Link {
         result
     }
 
-    /// Counts `bytes` and returns how long they take to cross.
-    pub fn enter(&self, direction: Direction, bytes: usize) -> Duration {
+    /// Counts `bytes`, waits until there is bandwidth for them, and returns how long they take to
+    /// cross.
+    pub fn enter(&self, direction: Direction, bytes: &mut [u8]) -> Duration {
         let mut state = self.state.lock();
-        state.received[direction as usize] += bytes as u64;
-        state.faults.one_way_delay
+        state.received[direction as usize] += bytes.len() as u64;
+        for (from, to) in &state.reply_rewrites {
+            if let Direction::Reply = direction
+                && let Some(at) = bytes.windows(from.len()).position(|w| w == from.as_bytes())
+            {
+                bytes[at..at + to.len()].copy_from_slice(to.as_bytes());
+            }
+        }
+        let delay = state.faults.one_way_delay;
+        if let Some(rate) = state.faults.bytes_per_second {
+            let now = Instant::now();
+            let free_at = &mut state.free_at[direction as usize];
+            let start = free_at.unwrap_or(now).max(now);
+            *free_at = Some(start + Duration::from_secs_f64(bytes.len() as f64 / rate as f64));
+            drop(state);
+            std::thread::sleep(start - now);
+        }
+        delay
     }
 
     /// Waits for as long as `direction` is cut.

@@ -55,6 +55,20 @@ impl Proxy {
             .change(|state| state.faults.one_way_delay = round_trip / 2);
     }
 
+    /// Limits each direction to `bytes_per_second`, which the connections share. Call it before
+    /// they are opened.
+    pub fn limit_bandwidth(&self, bytes_per_second: u64) {
+        self.link
+            .change(|state| state.faults.bytes_per_second = Some(bytes_per_second));
+    }
+
+    /// Replaces `from` in the server's short replies with `to`, which has the same length.
+    pub fn rewrite_replies(&self, from: &str, to: &str) {
+        assert_eq!(from.len(), to.len());
+        self.link
+            .change(|state| state.reply_rewrites.push((from.into(), to.into())));
+    }
+
     /// Cuts the link silently. As in a real partition nothing is closed, and what was sent
     /// arrives when the link [heals](Self::heal).
     pub fn cut(&self) {
@@ -92,7 +106,7 @@ impl Proxy {
         });
     }
 
-    /// Ends any delay, cut or refusal.
+    /// Ends any delay, limit, cut or refusal.
     pub fn heal(&self) {
         self.link
             .change(|state| state.faults = link::Faults::default());

@@ -38,6 +38,10 @@ fn relay(id: u64, client: TcpStream, server_port: u16, link: &Link) {
     let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port)) else {
         return;
     };
+    if link.read(|state| state.faults.bytes_per_second.is_some()) {
+        // A real link does not take in megabytes that it has yet to carry.
+        let _ = socket2::SockRef::from(&client).set_recv_buffer_size(2 * CHUNK_BYTES);
+    }
     let ends = [client, server].map(Arc::new);
     link.change(|state| state.open(id, ends.clone()));
     if !link.read(|state| state.is_open(id)) {
@@ -65,8 +69,9 @@ fn receive(mut from: &TcpStream, direction: Direction, link: &Link, chunks: &Syn
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
             read => read.unwrap_or(0),
         };
-        let due = Instant::now() + link.enter(direction, length);
-        let bytes = buffer[..length].to_vec();
+        let mut bytes = buffer[..length].to_vec();
+        let delay = link.enter(direction, &mut bytes);
+        let due = Instant::now() + delay;
         if chunks.send(Chunk { bytes, due }).is_err() || length == 0 {
             return;
         }

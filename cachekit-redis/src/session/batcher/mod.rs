@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use super::Request;
 use crate::error::Failure;
@@ -23,7 +23,9 @@ const QUEUE_LEN: usize = 4096;
 /// Enough to keep a connection to a distant server busy.
 const BATCHES_IN_FLIGHT: usize = 32;
 /// A batch takes no more callers once it is expected to move this many bytes of values.
-const BATCH_BYTES: usize = 256 * 1024;
+pub(super) const BATCH_BYTES: usize = 256 * 1024;
+/// About the most bytes of values that are under way in each direction.
+pub(super) const BYTES_IN_FLIGHT: usize = BATCHES_IN_FLIGHT * BATCH_BYTES;
 /// The next call waits for others to join it only after a batch of more callers than this. With
 /// fewer, sending at once is faster than sharing a command.
 const MANY_CALLERS: usize = 16;
@@ -32,6 +34,7 @@ struct Call<R: Request> {
     requests: Vec<R>,
     answer: oneshot::Sender<Result<Vec<R::Answer>, BackendError>>,
     was_resent: bool,
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 impl<R: Request> Call<R> {
@@ -49,16 +52,18 @@ impl<R: Request> Sender<R> {
         self.0.is_closed()
     }
 
-    /// Queues `requests`. The future borrows nothing.
+    /// Queues `requests`, which keep `room` for as long as they are held. The future borrows nothing.
     pub fn call(
         &self,
         requests: Vec<R>,
+        room: Option<OwnedSemaphorePermit>,
     ) -> impl Future<Output = Result<Vec<R::Answer>, BackendError>> + use<R> {
         let (answer, answered) = oneshot::channel();
         let call = Call {
             requests,
             answer,
             was_resent: false,
+            _room: room,
         };
         let waiting_for_room = self.0.try_send(call).err().map(|refused| {
             let queue = self.0.clone();
@@ -121,7 +126,8 @@ impl<R: Request> Batcher<R> {
                         Err(cause) => return Poll::Ready(cause),
                     }
                 }
-                if in_flight.len() >= BATCHES_IN_FLIGHT {
+                let most = (BYTES_IN_FLIGHT / queue.answer_size.max(BATCH_BYTES)).max(2);
+                if in_flight.len() >= most {
                     return Poll::Pending;
                 }
                 ready!(queue.poll_has_calls(cx));
@@ -134,7 +140,7 @@ impl<R: Request> Batcher<R> {
                     ready!(pause.poll_next_unpin(cx));
                 }
                 had_many_callers = false;
-                while in_flight.len() < BATCHES_IN_FLIGHT
+                while in_flight.len() < most
                     && let Some(calls) = queue.take_batch()
                 {
                     had_many_callers |= calls.len() > MANY_CALLERS;

@@ -167,7 +167,7 @@ async fn caller(sender: Arc<Sender<Question>>, server: Arc<Fake>) {
         yield_randomly().await;
         let questions = Vec::from_iter((0..=choose(3)).map(|_| server.tick()));
         let began_at = server.tick();
-        let call = sender.call(questions.iter().copied().map(Question).collect());
+        let call = sender.call(questions.iter().copied().map(Question).collect(), None);
         let outcome = perhaps_dropped(setup.callers_give_up, call).await;
         let times_sent = server.times_sent.lock().get(&questions[0]).copied();
         let losses = server.losses.load(SeqCst);

@@ -9,6 +9,7 @@ use cachekit::backend::{BackendError, Step};
 
 use super::{Cluster, Layout};
 use crate::config::Address;
+use crate::connection::Channel;
 
 /// Longer than a heartbeat, since `CLUSTER SLOTS` makes a server walk every slot.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -37,7 +38,9 @@ impl Cluster {
     }
 
     async fn repair(&self, steps: Vec<Step>) -> Result<(), BackendError> {
-        self.apply(&Vec::from_iter(&steps)).await.map(drop)
+        self.apply(Channel::Evictions, &Vec::from_iter(&steps))
+            .await
+            .map(drop)
     }
 }
 

@@ -20,7 +20,7 @@ use self::layout::Layout;
 pub(crate) use self::nodes::Nodes;
 use super::repairs::Repairs;
 use crate::config::Address;
-use crate::connection::{Connection, Connector};
+use crate::connection::{Channel, Connection, Connector};
 use crate::error::{Failure, explain, mentions};
 
 const RETRIES: u32 = 8;
@@ -39,7 +39,7 @@ const TEMPORARY: [&str; 5] = [
 pub(crate) struct Cluster {
     connector: Arc<Connector>,
     seeds: Vec<Address>,
-    nodes: Nodes,
+    pub nodes: Nodes,
     layout: ArcSwap<Layout>,
     refreshing: tokio::sync::Mutex<()>,
     repairs: Arc<Repairs>,
@@ -66,15 +66,21 @@ impl Cluster {
     /// One command for each key: an `MGET` may not span slots, or both nodes of a moving slot.
     pub async fn read(&self, keys: &[&[u8]]) -> Result<Vec<Reading>, BackendError> {
         let reads = keys.iter().map(|&key| {
-            self.send(key, move |connection, asking| async move {
+            self.send(Channel::Values, key, move |connection, asking| async move {
                 connection.read(&[key], asking).await
             })
         });
-        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+        // No read is cancelled, so that every reply is checked.
+        let readings: Result<Vec<_>, _> = join_all(reads).await.into_iter().collect();
+        Ok(readings?.into_iter().flatten().collect())
     }
 
     /// One script call for each key, with that key's steps in order.
-    pub async fn apply(&self, steps: &[&Step]) -> Result<Vec<Reply>, BackendError> {
+    pub async fn apply(
+        &self,
+        channel: Channel,
+        steps: &[&Step],
+    ) -> Result<Vec<Reply>, BackendError> {
         let mut groups: Vec<Vec<usize>> = Vec::new();
         let mut group_of_key = HashMap::with_capacity(steps.len());
         for (index, step) in steps.iter().enumerate() {
@@ -86,14 +92,18 @@ impl Cluster {
         }
         let calls = groups.iter().map(|group| async move {
             let steps = &Vec::from_iter(group.iter().map(|&index| steps[index]));
-            let applied = self.send(&steps[0].key, move |connection, asking| async move {
-                let replies = connection.apply(steps, asking).await?;
-                // A node that is still importing its first slot is not listed as a primary yet.
-                if !asking {
-                    self.repairs.record(steps, &connection.address);
-                }
-                Ok(replies)
-            });
+            let applied = self.send(
+                channel,
+                &steps[0].key,
+                move |connection, asking| async move {
+                    let replies = connection.apply(steps, asking).await?;
+                    // A node that is still importing its first slot is not listed as a primary yet.
+                    if !asking {
+                        self.repairs.record(steps, &connection.address);
+                    }
+                    Ok(replies)
+                },
+            );
             applied.await
         });
         // A shard that fails must not cancel the evictions that are on their way to the others.
@@ -111,7 +121,10 @@ impl Cluster {
         let layout = self.layout.load_full();
         let ping = |address| async move {
             let node = self.nodes.get(address);
-            node.connection().await?.ask::<()>(pipe().cmd("PING")).await
+            node.connection(Channel::Evictions)
+                .await?
+                .ask::<()>(pipe().cmd("PING"))
+                .await
         };
         // Twice, since the first may only show that the connection was closed.
         let pings = Vec::from_iter(layout.primaries().into_iter().map(|address| async move {
@@ -126,6 +139,7 @@ impl Cluster {
     /// Runs `request` on the node that serves `key`, telling it whether to send `ASKING`.
     async fn send<T, Sent: Future<Output = RedisResult<T>>>(
         &self,
+        channel: Channel,
         key: &[u8],
         request: impl Fn(Arc<Connection>, bool) -> Sent,
     ) -> Result<T, BackendError> {
@@ -140,7 +154,7 @@ impl Cluster {
             };
             let node = self.nodes.get(address);
             let asks = std::mem::take(&mut asking);
-            let error = match node.connection().await {
+            let error = match node.connection(channel).await {
                 Ok(connection) => match request(connection, asks).await {
                     Ok(answer) => return Ok(answer),
                     Err(error) => error,

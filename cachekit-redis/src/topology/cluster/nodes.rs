@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use cachekit::backend::{BackendError, BackendErrorKind};
+use cachekit::backend::{BackendError, BackendErrorKind, Delay};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
@@ -13,16 +14,18 @@ use tokio::task::AbortHandle;
 
 use super::Layout;
 use crate::config::Address;
-use crate::connection::{Connection, Connector, HEAD_START, PAUSE_AFTER_REFUSAL, after};
+use crate::connection::{
+    Channel, Connection, Connector, HEAD_START, PAUSE_AFTER_REFUSAL, Server, after,
+};
 
 pub(crate) struct Nodes {
     connector: Arc<Connector>,
     all: Mutex<BTreeMap<Address, Arc<Node>>>,
 }
 
-/// One attempt to connect, and then its connection. Dropping it closes the connection.
+/// One attempt to connect, and then its connections. Dropping it closes them.
 pub(super) struct Node {
-    opened: Arc<SetOnce<Result<Arc<Connection>, BackendError>>>,
+    opened: Arc<SetOnce<Result<Server, BackendError>>>,
     task: AbortHandle,
 }
 
@@ -51,9 +54,23 @@ impl Nodes {
         all.into_keys().collect()
     }
 
+    /// The worst delay among the nodes that any request is waiting for.
+    pub fn delay(&self, period: Duration) -> Delay {
+        let all = self.all.lock();
+        // A request holds its node until it is answered.
+        let in_use = all.iter().filter(|(_, node)| Arc::strong_count(node) > 1);
+        let delays = Vec::from_iter(in_use.map(|(address, node)| match node.opened.get() {
+            Some(Ok(server)) if !node.task.is_finished() => server.delay(period),
+            _ => self.connector.attempts.delay(Some(address)),
+        }));
+        let mut worst_first = [Delay::Silent, Delay::Connecting].into_iter();
+        (worst_first.find(|delay| delays.contains(delay))).unwrap_or(Delay::Busy)
+    }
+
     /// Connects to the primaries of `layout`, and disconnects from nodes that it does not list.
     pub(super) fn follow(&self, layout: &Layout) {
         (self.all.lock()).retain(|address, _| layout.nodes.contains(address));
+        self.connector.attempts.forget_nodes_except(&layout.nodes);
         for primary in layout.primaries() {
             self.get(primary);
         }
@@ -79,7 +96,7 @@ impl Nodes {
 
     async fn layout_of(&self, address: &Address) -> Result<Layout, BackendError> {
         let node = self.get(address);
-        let connection = node.connection().await?;
+        let connection = node.connection(Channel::Evictions).await?;
         let (reply,): (Vec<_>,) = connection.ask(pipe().cmd("CLUSTER").arg("SLOTS")).await?;
         let layout = Some(Layout::new(&reply, address)).filter(|layout| !layout.nodes.is_empty());
         layout.ok_or_else(|| unserved(address))
@@ -96,11 +113,12 @@ impl Node {
         let opened = Arc::new(SetOnce::new());
         let outcome = Arc::clone(&opened);
         let task = tokio::spawn(async move {
-            match Connection::open(&connector, &address).await {
-                Ok((connection, supervisor)) => {
-                    _ = outcome.set(Ok(connection));
-                    let cause = supervisor.await;
-                    tracing::debug!(target: "cachekit", %cause, "gave up a connection to Redis");
+            let (attempts, limit) = (&connector.attempts, connector.config.connection_timeout);
+            let attempt = Server::connect(&connector, &address);
+            match attempts.run(Some(&address), limit, attempt).await {
+                Ok((server, supervisor)) => {
+                    _ = outcome.set(Ok(server));
+                    attempts.connection_ended(Some(&address), &supervisor.await);
                 }
                 Err(cause) => {
                     _ = outcome.set(Err(cause));
@@ -112,8 +130,9 @@ impl Node {
         Self { opened, task }
     }
 
-    pub async fn connection(&self) -> Result<Arc<Connection>, BackendError> {
-        self.opened.wait().await.clone()
+    pub async fn connection(&self, channel: Channel) -> Result<Arc<Connection>, BackendError> {
+        let server = self.opened.wait().await.as_ref().map_err(Clone::clone)?;
+        Ok(Arc::clone(server.connection(channel)))
     }
 }
 
