@@ -1,6 +1,7 @@
 //! Values without their types, so that the read and write paths are compiled only once.
 
-use std::any::{Any, TypeId};
+use std::any::{Any, TypeId, type_name};
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -20,15 +21,34 @@ pub(crate) fn erase<V: Value>(value: Option<&V>) -> Option<&Erased> {
     value.map(|value| value as &Erased)
 }
 
+/// A row as the near cache holds it.
+pub(crate) enum Kept {
+    Decoded(Cached),
+    /// A value whose decoded size cannot be known. It is decoded for each hit.
+    Encoded(Box<[u8]>, fn(&[u8]) -> Cached),
+}
+
+impl Kept {
+    #[inline]
+    pub fn row(&self) -> Option<Cow<'_, Cached>> {
+        Some(match self {
+            Self::Decoded(row) => Cow::Borrowed(row),
+            Self::Encoded(payload, decode) => Cow::Owned(Some(decode(payload)?)),
+        })
+    }
+}
+
 /// A value's type, and the user's closures over it.
 pub(crate) trait ValueType: Send + Sync {
     fn id(&self) -> TypeId;
+    fn name(&self) -> &'static str;
     fn fingerprint(&self) -> u64;
     fn decode(&self, payload: &[u8]) -> Cached;
     fn encode(&self, value: &Erased, limit: usize, out: &mut Vec<u8>) -> Result<(), Unstorable>;
     fn share(&self, value: &Erased) -> Cached;
-    /// `None` if the type has no `PartialEq`, or its value holds a NaN.
-    fn equal(&self, a: &Erased, b: &Erased) -> Option<bool>;
+    /// What to keep of a row that was just decoded from `payload`, and its size in bytes.
+    fn keep(&self, row: &Cached, payload: &[u8]) -> (Kept, usize);
+    fn is_same(&self, stored: &Erased, other: &Erased, limit: usize) -> bool;
     fn version(&self, value: &Erased) -> Option<Version>;
     fn ttl(&self, value: &Erased) -> Option<Duration>;
     fn is_unwanted(&self, value: &Erased) -> bool;
@@ -41,7 +61,6 @@ pub(crate) struct Hooks<V> {
     pub version: Hook<V, Version>,
     pub ttl: Hook<V, Duration>,
     pub unless: Hook<V, bool>,
-    pub eq: Option<fn(&V, &V) -> bool>,
 }
 
 impl<V> Default for Hooks<V> {
@@ -50,7 +69,6 @@ impl<V> Default for Hooks<V> {
             version: None,
             ttl: None,
             unless: None,
-            eq: None,
         }
     }
 }
@@ -58,6 +76,10 @@ impl<V> Default for Hooks<V> {
 impl<V: Value> ValueType for Hooks<V> {
     fn id(&self) -> TypeId {
         TypeId::of::<V>()
+    }
+
+    fn name(&self) -> &'static str {
+        type_name::<V>()
     }
 
     fn fingerprint(&self) -> u64 {
@@ -69,17 +91,30 @@ impl<V: Value> ValueType for Hooks<V> {
     }
 
     fn encode(&self, value: &Erased, limit: usize, out: &mut Vec<u8>) -> Result<(), Unstorable> {
-        let value = value.downcast_ref().ok_or(Unstorable::Unserializable)?;
-        value::encode(value, self.eq, limit, out)
+        let value = value
+            .downcast_ref::<V>()
+            .ok_or(Unstorable::Unserializable)?;
+        value::encode(value, limit, out)
     }
 
     fn share(&self, value: &Erased) -> Cached {
         Some(Arc::new(value.downcast_ref::<V>()?.clone()))
     }
 
-    fn equal(&self, a: &Erased, b: &Erased) -> Option<bool> {
-        let (eq, a, b) = (self.eq?, a.downcast_ref()?, b.downcast_ref()?);
-        eq(a, a).then(|| eq(a, b))
+    fn keep(&self, row: &Cached, payload: &[u8]) -> (Kept, usize) {
+        let size = row
+            .as_ref()
+            .map_or(Some(0), |_| value::decoded_size::<V>(payload));
+        let decode = |payload: &[u8]| Some(Arc::new(value::decode_again::<V>(payload)?) as _);
+        match size {
+            Some(size) => (Kept::Decoded(row.clone()), size),
+            None => (Kept::Encoded(payload.into(), decode), payload.len()),
+        }
+    }
+
+    fn is_same(&self, stored: &Erased, other: &Erased, limit: usize) -> bool {
+        let values = stored.downcast_ref().zip(other.downcast_ref());
+        values.is_some_and(|(stored, other)| value::is_same::<V>(stored, other, limit))
     }
 
     fn version(&self, value: &Erased) -> Option<Version> {

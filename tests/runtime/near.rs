@@ -221,7 +221,7 @@ async fn a_near_hit_allocates_only_the_values_clone() {
 
 #[tokio::test]
 async fn a_dropped_cache_frees_its_near_values_although_its_backend_lives_on() {
-    #[derive(Clone, serde::Serialize, serde::Deserialize)]
+    #[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
     struct Tracked(#[serde(skip, default = "counted")] Arc<()>, u8);
     fn counted() -> Arc<()> {
         static ALIVE: LazyLock<Arc<()>> = LazyLock::new(Arc::default);

@@ -132,7 +132,7 @@ impl Expansion<'_> {
     /// The calls on an `Entry` that readers and `#[puts]` share.
     fn entry_settings(&self) -> TokenStream {
         let options = self.options;
-        let mut calls = self.comparison();
+        let mut calls = TokenStream::new();
         calls.extend(options.ttl.as_ref().map(|ttl| match ttl {
             Ttl::Fixed(ttl) => call("ttl", &self.period(ttl)),
             Ttl::ByValue(ttl) => call("ttl_by", &with_move(ttl)),

@@ -80,15 +80,6 @@ impl Expansion<'_> {
         quote_spanned!(span=> let #returns = #private::cacheable(#probe.if_value());)
     }
 
-    /// Hands the runtime the value's `==`, if it has one.
-    pub(super) fn comparison(&self) -> TokenStream {
-        let returns = self.returns();
-        match self.opaque_as_unit() {
-            None => quote!(.compare(#returns.equality())),
-            Some(_) => TokenStream::new(),
-        }
-    }
-
     /// A `return` that never runs. Coming first, it gives an async block the function's return
     /// type, so that `?` and coercions work there as they did in the function.
     pub(super) fn return_hint(&self) -> TokenStream {

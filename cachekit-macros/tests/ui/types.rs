@@ -83,4 +83,12 @@ async fn case_14(id: i64) -> u32 {
     "a mistake in the body" //~
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+struct NotComparable;
+
+#[cached(key = "p:{id}")]
+async fn case_15(id: i64) -> Option<NotComparable> { //~
+    todo!()
+}
+
 fn main() {}

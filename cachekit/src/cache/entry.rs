@@ -129,13 +129,6 @@ impl<V: Value, Keys> Entry<V, Keys> {
         self
     }
 
-    /// Gives the type's `PartialEq::eq`, so that a value which would come back different from the
-    /// backend is not stored. The attributes give it whenever there is one.
-    pub fn compare(mut self, eq: Option<fn(&V, &V) -> bool>) -> Self {
-        self.hooks.eq = eq;
-        self
-    }
-
     /// If true, the load runs and the cache is neither read nor filled.
     pub fn bypass(mut self, bypass: bool) -> Self {
         self.options.bypass |= bypass;

@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::backend::Watcher;
 use crate::context::Load;
-use crate::erased::Cached;
+use crate::erased::Kept;
 use crate::namespace::{KeyKind, Namespace};
 use crate::observe::TemplateCounters;
 use crate::settings::{Freshness, NearCache};
@@ -73,10 +73,10 @@ impl Expected {
     }
 }
 
-/// A decoded value, and what to report when it is served.
+/// A value, and what to report when it is served.
 pub(crate) struct NearValue {
     pub expected: Expected,
-    pub value: Cached,
+    pub value: Kept,
     pub version: Option<Version>,
     pub counters: Arc<TemplateCounters>,
 }
@@ -163,18 +163,11 @@ impl Near {
     }
 
     /// Keeps a value that was read under `ticket`, unless its key has changed since.
-    pub fn admit(
-        &self,
-        ticket: Ticket,
-        key: &str,
-        held: NearValue,
-        payload: &[u8],
-        life: Duration,
-    ) {
+    pub fn admit(&self, ticket: Ticket, key: &str, held: NearValue, size: usize, life: Duration) {
         if life.is_zero() {
             return;
         }
-        let weight = (key.len() + crate::value::decoded_size(payload)) as u64;
+        let weight = (key.len() + size) as u64;
         let item = Item {
             held,
             expires: self.window.time(ticket.taken).saturating_add(nanos(life)),

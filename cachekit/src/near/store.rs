@@ -17,8 +17,9 @@ use super::Item;
 const OVERHEAD: u64 = 320;
 /// How many items each insert checks for being dead, so that dead ones do not wait for a full map.
 const SWEEP: usize = 2;
-/// Removed items are freed in batches, but not once they weigh this much.
-const FREE_AT_ONCE: u64 = 64 << 10;
+/// Each thread frees removed items in batches of 32 or more. An item that weighs more than the
+/// capacity divided by this is freed at once, so that the batches stay a small part of it.
+const FREE_AT_ONCE_DIVISOR: u64 = 4096;
 
 pub(super) struct Store {
     /// By the key's hash, so that the key itself can lie beside its item. Keys that collide
@@ -161,7 +162,7 @@ impl Store {
     fn take(&self, clock: &mut Clock, hash: u64, guard: &impl Guard) {
         if let Some(slot) = self.map.remove(&hash, guard) {
             clock.weight -= slot.weight;
-            if slot.weight >= FREE_AT_ONCE {
+            if slot.weight > self.capacity / FREE_AT_ONCE_DIVISOR {
                 guard.flush();
             }
         }

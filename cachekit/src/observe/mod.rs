@@ -153,12 +153,19 @@ impl Observer {
     }
 
     /// Says once per template why its values are not cached.
-    pub fn unstorable(&self, template: &'static str, key: &str, why: &dyn fmt::Display) {
+    pub fn unstorable(
+        &self,
+        template: &'static str,
+        key: &str,
+        value_type: &str,
+        why: &dyn fmt::Display,
+    ) {
         if !self.counters(template, |counters| counters.warned.swap(true, Relaxed)) {
             tracing::warn!(
                 target: "cachekit",
                 namespace = &*self.namespace,
                 key,
+                value_type,
                 instance = %self.instance,
                 "a value is returned but not cached: {why}",
             );

@@ -61,8 +61,8 @@ pub use crate::{Cache, Eviction};
 #[track_caller]
 pub const fn check_refresh_after(age: Duration) {
     assert!(
-        age.as_secs() < 9 * 60,
-        "the default `ttl` is 9 to 10 minutes: give a `ttl` longer than `refresh_after`"
+        age.as_secs() < crate::read::SHORTEST_DEFAULT_TTL.as_secs(),
+        "the default `ttl` ends before the entry is refreshed: give a `ttl` longer than `refresh_after`"
     );
 }
 

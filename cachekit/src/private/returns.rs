@@ -58,6 +58,21 @@ impl<V, R> Returns<V, R> {
         body
     }
 
+    pub fn write<'a>(&self, cache: &Cache, eviction: Eviction) -> Write<'a, V> {
+        cache.write(eviction)
+    }
+
+    /// Passes `stale_if_error` on, if there can be an error.
+    #[inline]
+    pub fn on_error(&self, stale_if_error: Duration) -> Duration
+    where
+        R: Fallible,
+    {
+        stale_if_error
+    }
+}
+
+impl<V: Value, R> Returns<V, R> {
     #[inline]
     pub fn begin(
         &self,
@@ -69,7 +84,6 @@ impl<V, R> Returns<V, R> {
         bypass: bool,
     ) -> ControlFlow<R, Entry<V>>
     where
-        V: Value,
         R: Returned<V>,
     {
         if bypass {
@@ -89,16 +103,12 @@ impl<V, R> Returns<V, R> {
         bypass: bool,
     ) -> ControlFlow<R, Entry<V>>
     where
-        V: Value,
         R: Returned<V>,
     {
         Cache::with_installed(|cache| self.begin(cache, key, tags, schema, near, bypass))
     }
 
-    pub fn entry(&self, cache: &Cache, key: Key) -> Entry<V>
-    where
-        V: Value,
-    {
+    pub fn entry(&self, cache: &Cache, key: Key) -> Entry<V> {
         cache.entry(key)
     }
 
@@ -107,50 +117,20 @@ impl<V, R> Returns<V, R> {
         cache: &Cache,
         ids: Vec<Id>,
         key: impl FnMut(&Id) -> Key,
-    ) -> Entries<Id, V>
-    where
-        V: Value,
-    {
+    ) -> Entries<Id, V> {
         cache.entries(ids, key)
     }
 
-    pub fn write<'a>(&self, cache: &Cache, eviction: Eviction) -> Write<'a, V> {
-        cache.write(eviction)
-    }
-
-    /// Passes `stale_if_error` on, if there can be an error.
-    #[inline]
-    pub fn on_error(&self, stale_if_error: Duration) -> Duration
-    where
-        R: Fallible,
-    {
-        stale_if_error
-    }
-}
-
-impl<V: PartialEq, R> Returns<V, R> {
-    #[inline]
-    pub fn equality(&self) -> Option<fn(&V, &V) -> bool> {
-        Some(V::eq)
-    }
-}
-
-impl<V: Value, R> Returns<V, R> {
     #[inline]
     pub fn if_value(&self) -> PhantomData<Self> {
         PhantomData
     }
 }
 
-/// The step after [`Returns`], for values that are not `PartialEq`, or no [`Value`] at all.
+/// The step after [`Returns`], for a type that is no [`Value`].
 pub struct NotAValue<V>(PhantomData<fn() -> V>);
 
 impl<V> NotAValue<V> {
-    #[inline]
-    pub fn equality(&self) -> Option<fn(&V, &V) -> bool> {
-        None
-    }
-
     pub fn if_value(&self) -> PhantomData<V> {
         PhantomData
     }
@@ -174,8 +154,9 @@ pub fn cacheable<Probed: Cacheable>(_: PhantomData<Probed>) -> Probed::Returns {
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
-    label = "a cached value is `Serialize + DeserializeOwned + Clone + Send + Sync + 'static`",
-    note = "add `#[derive(Clone, serde::Serialize, serde::Deserialize)]`, and return owned data"
+    label = "a cached value is `Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static`",
+    note = "add `#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]`, and return owned data",
+    note = "`PartialEq` is how cachekit checks that a value comes back from the cache unchanged"
 )]
 pub trait Cacheable {
     type Returns;

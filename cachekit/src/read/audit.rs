@@ -5,28 +5,16 @@
 
 use super::slot::{Reloading, Slot};
 use super::{Call, Row, Stamps};
-use crate::erased::Erased;
 use crate::observe::{Got, Subject};
-use crate::value::same_payload;
 
 /// Whether the hit is being audited, and the load agrees with it.
 pub(super) fn passes(call: &Call<'_>, reloading: &Reloading, loaded: Row<'_>) -> bool {
+    let limit = call.reader.settings.max_value_size;
     let agrees = || match (reloading.hit.value.as_deref(), loaded.value) {
-        (Some(cached), Some(loaded)) => is_same(call, cached, loaded),
+        (Some(cached), Some(loaded)) => call.value_type.is_same(cached, loaded, limit),
         (cached, loaded) => cached.is_none() == loaded.is_none(),
     };
     reloading.reason == Got::Audit && agrees()
-}
-
-fn is_same(call: &Call<'_>, a: &Erased, b: &Erased) -> bool {
-    call.value_type.equal(a, b).unwrap_or_else(|| {
-        let payload = |value| {
-            let (mut out, limit) = (Vec::new(), call.reader.settings.max_value_size);
-            let encoded = call.value_type.encode(value, limit, &mut out);
-            encoded.ok().map(|()| out)
-        };
-        (payload(a).zip(payload(b))).is_some_and(|(a, b)| same_payload(&a, &b))
-    })
 }
 
 /// Reports the hits that a different value has replaced.

@@ -103,7 +103,8 @@ impl<'a> Call<'a> {
         if let Some(value) = row.value
             && let Err(why) = self.value_type.encode(value, limit, &mut body.bytes)
         {
-            (reader.observer).unstorable(self.template, row.key.as_str(), &why);
+            let (key, value_type) = (row.key.as_str(), self.value_type.name());
+            (reader.observer).unstorable(self.template, key, value_type, &why);
             refuse(Refusal::Unstorable);
             return None;
         }

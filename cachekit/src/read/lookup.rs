@@ -249,13 +249,14 @@ impl<'a> Lookup<'a> {
                 lasts,
             } => {
                 if let Some((near, ticket)) = call.reader.near.as_ref().zip(near) {
+                    let (value, size) = call.value_type.keep(&hit.value, &payload);
                     let held = NearValue {
                         expected: self.expected(slot),
-                        value: hit.value.clone(),
+                        value,
                         version: hit.version,
                         counters: call.counters(Arc::clone),
                     };
-                    near.admit(ticket, slot.key.as_str(), held, &payload, lasts);
+                    near.admit(ticket, slot.key.as_str(), held, size, lasts);
                 }
                 self.serve(place, hit, Got::Hit);
             }

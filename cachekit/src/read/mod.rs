@@ -32,7 +32,7 @@ use crate::observe::{Event, Got, Observer, Subject, TemplateCounters};
 use crate::settings::Settings;
 pub(crate) use call::{Call, Row};
 pub(crate) use lookup::Lookup;
-pub(crate) use options::Options;
+pub(crate) use options::{Options, SHORTEST_DEFAULT_TTL};
 use sharing::SharedLoads;
 pub(crate) use stamps::Stamps;
 
@@ -63,7 +63,7 @@ impl Reader {
             return None;
         }
         near.get(key, expected(), |held: &NearValue| {
-            let hit = take(&held.value)?;
+            let hit = take(&*held.value.row()?)?;
             let subject = Subject::new(key, held.version, None);
             self.served(&held.counters, Got::NearHit, subject);
             Some(hit)

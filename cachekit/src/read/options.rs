@@ -5,6 +5,9 @@ use std::time::Duration;
 use crate::key::Key;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(600);
+/// The default TTL is shortened at random by up to a tenth.
+pub(crate) const SHORTEST_DEFAULT_TTL: Duration =
+    Duration::from_secs(DEFAULT_TTL.as_secs() / 10 * 9);
 const DEFAULT_NONE_TTL: Duration = Duration::from_secs(30);
 const DEFAULT_LEASE: Duration = Duration::from_secs(3);
 
@@ -50,7 +53,7 @@ impl Options {
 
     /// The default is spread, so that entries which were loaded together do not expire together.
     pub fn ttl(&self) -> Duration {
-        let spread = || DEFAULT_TTL.mul_f64(1.0 - fastrand::f64() / 10.0);
+        let spread = || DEFAULT_TTL - (DEFAULT_TTL - SHORTEST_DEFAULT_TTL).mul_f64(fastrand::f64());
         self.ttl.unwrap_or_else(spread)
     }
 

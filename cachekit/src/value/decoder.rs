@@ -8,7 +8,47 @@ use serde::de::{
 use super::MAX_DEPTH;
 use super::wire::{Item, Names, Reader, Rejected, Result};
 
-pub(super) struct Decoder<'de> {
+/// What `serde_json` calls a `RawValue`. It writes one as a struct with one field of that name.
+pub(super) const RAW_JSON: &str = "$serde_json::private::RawValue";
+
+/// How a type asks to be read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    /// As a scalar, a tuple or a struct.
+    Fixed,
+    /// As a struct around one value, whose type it does not name.
+    Newtype,
+    /// As a list or a map of any length.
+    Collection,
+    /// As whatever comes next.
+    Any,
+    /// Into serde's own buffer, for `flatten`.
+    Buffered,
+}
+
+/// Is told the types that a value is made of. `()` ignores them, at no cost.
+pub(super) trait Meter {
+    /// The next item becomes a `T`.
+    fn expect<T>(&mut self) {}
+    /// The same, as an element, a key or a value of the open collection.
+    fn element<T>(&mut self) {}
+    /// A visitor that makes a `T` is about to read the next item.
+    fn visit<T>(&mut self, _: Layout) {}
+    fn text(&mut self, _len: usize) {}
+
+    type Open: Default;
+    fn open(&mut self) -> Self::Open {
+        Self::Open::default()
+    }
+    fn close(&mut self, _: Self::Open, _len: usize, _is_map: bool) {}
+}
+
+impl Meter for () {
+    type Open = ();
+}
+
+pub(super) struct Decoder<'de, M> {
+    meter: M,
     reader: Reader<'de>,
     readable: bool,
     levels_left: usize,
@@ -16,9 +56,10 @@ pub(super) struct Decoder<'de> {
     met_hidden_shape: bool,
 }
 
-impl<'de> Decoder<'de> {
-    pub fn new(bytes: &'de [u8], readable: bool) -> Self {
+impl<'de, M: Meter> Decoder<'de, M> {
+    pub fn new(bytes: &'de [u8], readable: bool, meter: M) -> Self {
         Self {
+            meter,
             reader: Reader::new(bytes),
             readable,
             levels_left: MAX_DEPTH,
@@ -44,26 +85,35 @@ impl<'de> Decoder<'de> {
         value
     }
 
+    /// `fields` is `None` for a list, and empty for a map that is not a struct.
     #[inline]
     fn collection<T>(
         &mut self,
         len: usize,
-        fields: Names,
-        visit: impl FnOnce(&mut Elements<'_, 'de>) -> Result<T>,
+        fields: Option<Names>,
+        visit: impl FnOnce(&mut Elements<'_, 'de, M>) -> Result<T>,
     ) -> Result<T> {
         self.nested(|decoder| {
+            let open = decoder.meter.open();
             let mut elements = Elements {
                 decoder,
                 left: len,
-                fields,
+                fields: fields.unwrap_or_default(),
             };
             let value = visit(&mut elements)?;
+            elements.decoder.meter.close(open, len, fields.is_some());
             (elements.left == 0).then_some(value).ok_or(Rejected)
         })
     }
 
     #[inline]
-    fn visit<V: Visitor<'de>>(&mut self, fields: Names, visitor: V) -> Result<V::Value> {
+    fn visit<V: Visitor<'de>>(
+        &mut self,
+        layout: Layout,
+        fields: Names,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.meter.visit::<V::Value>(layout);
         match self.reader.item()? {
             Item::Nil => visitor.visit_unit(),
             Item::Bool(value) => visitor.visit_bool(value),
@@ -71,14 +121,21 @@ impl<'de> Decoder<'de> {
             Item::Signed(value) => visitor.visit_i64(value),
             Item::F32(value) => visitor.visit_f32(value),
             Item::F64(value) => visitor.visit_f64(value),
-            Item::Text(bytes) => visitor.visit_borrowed_str(utf8(bytes)?),
-            Item::Binary(bytes) => visitor.visit_borrowed_bytes(bytes),
-            Item::Array(len) => self.collection(len, &[], |items| visitor.visit_seq(items)),
-            Item::Map(len) => self.collection(len, fields, |items| visitor.visit_map(items)),
+            Item::Text(bytes) => {
+                self.meter.text(bytes.len());
+                visitor.visit_borrowed_str(utf8(bytes)?)
+            }
+            Item::Binary(bytes) => {
+                self.meter.text(bytes.len());
+                visitor.visit_borrowed_bytes(bytes)
+            }
+            Item::Array(len) => self.collection(len, None, |items| visitor.visit_seq(items)),
+            Item::Map(len) => self.collection(len, Some(fields), |items| visitor.visit_map(items)),
         }
     }
 
-    fn wide_integer(&mut self) -> Result<[u8; 16]> {
+    fn wide_integer<T>(&mut self) -> Result<[u8; 16]> {
+        self.meter.visit::<T>(Layout::Fixed);
         match self.reader.item()? {
             Item::Binary(bytes) => bytes.try_into().map_err(|_| Rejected),
             _ => Err(Rejected),
@@ -92,10 +149,10 @@ fn utf8(bytes: &[u8]) -> Result<&str> {
 }
 
 macro_rules! forward_to_visit {
-    ($($method:ident($($unused:ty),*))*) => {$(
+    ($layout:path: $($method:ident($($unused:ty),*))*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value> {
-            self.visit(&[], visitor)
+            self.visit($layout, &[], visitor)
         }
     )*};
 }
@@ -105,21 +162,26 @@ macro_rules! integers {
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
             match self.reader.unsigned() {
-                Some(number) => visitor.visit_u64(number),
-                None => self.visit(&[], visitor),
+                Some(number) => {
+                    self.meter.visit::<V::Value>(Layout::Fixed);
+                    visitor.visit_u64(number)
+                }
+                None => self.visit(Layout::Fixed, &[], visitor),
             }
         }
     )*};
 }
 
-impl<'de> Deserializer<'de> for &mut Decoder<'de> {
+impl<'de, M: Meter> Deserializer<'de> for &mut Decoder<'de, M> {
     type Error = Rejected;
 
+    forward_to_visit!(Layout::Collection: deserialize_seq() deserialize_map());
+
     forward_to_visit! {
+        Layout::Fixed:
         deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
         deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
-        deserialize_unit() deserialize_seq() deserialize_map()
-        deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize)
+        deserialize_unit() deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize)
     }
 
     integers! {
@@ -130,21 +192,28 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     // `flatten`, untagged and internally tagged enums come this way.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.met_hidden_shape = true;
-        self.visit(&[], visitor)
+        self.visit(Layout::Any, &[], visitor)
     }
 
-    serde::forward_to_deserialize_any!(identifier ignored_any);
+    // Only a struct with `flatten` asks the decoder for its fields' names.
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.met_hidden_shape = true;
+        self.visit(Layout::Buffered, &[], visitor)
+    }
+
+    serde::forward_to_deserialize_any!(ignored_any);
 
     fn deserialize_i128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_i128(i128::from_be_bytes(self.wide_integer()?))
+        visitor.visit_i128(i128::from_be_bytes(self.wide_integer::<V::Value>()?))
     }
 
     fn deserialize_u128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_u128(u128::from_be_bytes(self.wide_integer()?))
+        visitor.visit_u128(u128::from_be_bytes(self.wide_integer::<V::Value>()?))
     }
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.meter.visit::<V::Value>(Layout::Fixed);
         if self.reader.skip_nil() {
             return visitor.visit_none();
         }
@@ -152,6 +221,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 
     fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        self.meter.visit::<V::Value>(Layout::Fixed);
         match self.reader.item()? {
             Item::Array(0) => visitor.visit_unit(),
             _ => Err(Rejected),
@@ -159,7 +229,15 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 
     #[inline]
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &str,
+        visitor: V,
+    ) -> Result<V::Value> {
+        if name == RAW_JSON {
+            return self.visit(Layout::Fixed, &[RAW_JSON], visitor);
+        }
+        self.meter.visit::<V::Value>(Layout::Newtype);
         self.nested(|decoder| visitor.visit_newtype_struct(decoder))
     }
 
@@ -171,7 +249,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         visitor: V,
     ) -> Result<V::Value> {
         self.latest_struct = name;
-        self.visit(fields, visitor)
+        self.visit(Layout::Fixed, fields, visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -182,6 +260,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     ) -> Result<V::Value> {
         // An adjacently tagged enum is a struct whose tag is an enum of the same name.
         self.met_hidden_shape |= name == self.latest_struct;
+        self.meter.visit::<V::Value>(Layout::Fixed);
         match self.reader.item()? {
             Item::Text(variant) => visitor.visit_enum(BorrowedStrDeserializer::new(utf8(variant)?)),
             Item::Map(1) => self.nested(|decoder| visitor.visit_enum(decoder)),
@@ -194,14 +273,14 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 }
 
-struct Elements<'a, 'de> {
-    decoder: &'a mut Decoder<'de>,
+struct Elements<'a, 'de, M> {
+    decoder: &'a mut Decoder<'de, M>,
     left: usize,
     /// The struct's fields that have not been seen yet, in their declared order.
     fields: Names,
 }
 
-impl<'de> SeqAccess<'de> for Elements<'_, 'de> {
+impl<'de, M: Meter> SeqAccess<'de> for Elements<'_, 'de, M> {
     type Error = Rejected;
 
     #[inline]
@@ -210,6 +289,7 @@ impl<'de> SeqAccess<'de> for Elements<'_, 'de> {
             return Ok(None);
         }
         self.left -= 1;
+        self.decoder.meter.element::<T::Value>();
         seed.deserialize(&mut *self.decoder).map(Some)
     }
 
@@ -218,7 +298,7 @@ impl<'de> SeqAccess<'de> for Elements<'_, 'de> {
     }
 }
 
-impl<'de> MapAccess<'de> for Elements<'_, 'de> {
+impl<'de, M: Meter> MapAccess<'de> for Elements<'_, 'de, M> {
     type Error = Rejected;
 
     #[inline]
@@ -246,6 +326,7 @@ impl<'de> MapAccess<'de> for Elements<'_, 'de> {
 
     #[inline]
     fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value> {
+        self.decoder.meter.element::<T::Value>();
         seed.deserialize(&mut *self.decoder)
     }
 
@@ -254,7 +335,7 @@ impl<'de> MapAccess<'de> for Elements<'_, 'de> {
     }
 }
 
-impl<'de> EnumAccess<'de> for &mut Decoder<'de> {
+impl<'de, M: Meter> EnumAccess<'de> for &mut Decoder<'de, M> {
     type Error = Rejected;
     type Variant = Self;
 
@@ -267,7 +348,7 @@ impl<'de> EnumAccess<'de> for &mut Decoder<'de> {
     }
 }
 
-impl<'de> VariantAccess<'de> for &mut Decoder<'de> {
+impl<'de, M: Meter> VariantAccess<'de> for &mut Decoder<'de, M> {
     type Error = Rejected;
 
     fn unit_variant(self) -> Result<()> {
@@ -275,14 +356,15 @@ impl<'de> VariantAccess<'de> for &mut Decoder<'de> {
     }
 
     fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value> {
+        self.meter.expect::<T::Value>();
         seed.deserialize(self)
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
-        self.visit(&[], visitor)
+        self.visit(Layout::Fixed, &[], visitor)
     }
 
     fn struct_variant<V: Visitor<'de>>(self, fields: Names, visitor: V) -> Result<V::Value> {
-        self.visit(fields, visitor)
+        self.visit(Layout::Fixed, fields, visitor)
     }
 }

@@ -17,16 +17,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use compare::same_payload;
-use decoder::Decoder;
+pub(crate) use compare::is_same;
+use compare::{check_copy, same_payload};
+use decoder::{Decoder, Meter};
 use encoder::Encoder;
 pub(crate) use shape::fingerprint;
 pub(crate) use weigh::decoded_size;
 
 /// A type that can be cached. Every type that meets the bounds implements it.
 ///
+/// A value is stored only if it equals its own decoded copy, so `PartialEq` should compare every
+/// field that a caller can see.
+///
 /// ```
-/// #[derive(Clone, serde::Serialize, serde::Deserialize)]
+/// #[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 /// struct Product {
 ///     name: String,
 /// }
@@ -36,13 +40,14 @@ pub(crate) use weigh::decoded_size;
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
-    label = "a cached value is `Serialize + DeserializeOwned + Clone + Send + Sync + 'static`",
-    note = "add `#[derive(Clone, serde::Serialize, serde::Deserialize)]`, and return owned data"
+    label = "a cached value is `Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static`",
+    note = "add `#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]`, and return owned data",
+    note = "`PartialEq` is how cachekit checks that a value comes back from the cache unchanged"
 )]
-pub trait Value: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
+pub trait Value: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 #[diagnostic::do_not_recommend]
-impl<V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Value for V {}
+impl<V: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static> Value for V {}
 
 /// Each struct, collection, variant with data, newtype and `Some` is one level.
 const MAX_DEPTH: usize = 256;
@@ -63,14 +68,19 @@ pub(crate) enum Unstorable {
     Unserializable,
     #[error("its `Deserialize` does not read back what its `Serialize` wrote")]
     Undecodable,
-    #[error("it would come back different, as with a `#[serde(skip)]` field")]
+    #[error(
+        "it would come back different; look for `#[serde(skip)]`, `skip_serializing`, or a `serialize_with` that loses data"
+    )]
     Altered,
+    #[error(
+        "it does not equal itself, so its copy cannot be checked; look for a NaN, and use `None` in its place or a `PartialEq` that compares `to_bits()`"
+    )]
+    UnequalToItself,
 }
 
 /// Appends `value` to `out`, if it would come back as it went in. Otherwise leaves `out` as it was.
 pub(crate) fn encode<V: Value>(
     value: &V,
-    eq: Option<fn(&V, &V) -> bool>,
     limit: usize,
     out: &mut Vec<u8>,
 ) -> Result<(), Unstorable> {
@@ -78,11 +88,7 @@ pub(crate) fn encode<V: Value>(
     let mut attempt = |readable| {
         let outcome = write(value, readable, limit, out).and_then(|()| {
             let copy = decode(&out[start..]).ok_or(Unstorable::Undecodable)?;
-            match eq {
-                // A value that holds a NaN does not even equal itself.
-                Some(eq) if !eq(value, &copy) && eq(value, value) => Err(Unstorable::Altered),
-                _ => Ok(()),
-            }
+            unless_it_panics(|| check_copy(value, &copy)).unwrap_or(Err(Unstorable::Altered))
         });
         outcome.inspect_err(|_| out.truncate(start))
     };
@@ -96,18 +102,28 @@ pub(crate) fn encode<V: Value>(
 
 /// Reads a payload. Whatever is not exactly one `V` is `None`.
 pub(crate) fn decode<V: Value>(payload: &[u8]) -> Option<V> {
-    let (readable, bytes) = match payload {
-        [READABLE, rest @ ..] => (true, rest),
-        _ => (false, payload),
-    };
+    let (value, has_hidden_shape) = read(payload, ())?;
+    (!has_hidden_shape || writes_the_same(&value, payload)).then_some(value)
+}
+
+/// Reads a payload that [`decode`] has already accepted as a `V`.
+pub(crate) fn decode_again<V: Value>(payload: &[u8]) -> Option<V> {
+    read(payload, ()).map(|(value, _)| value)
+}
+
+/// The value, and whether the fingerprint misses a part of its shape.
+fn read<V: Value, M: Meter>(payload: &[u8], meter: M) -> Option<(V, bool)> {
     unless_it_panics(|| {
-        let mut decoder = Decoder::new(bytes, readable);
+        let mut decoder = Decoder::new(message_pack(payload), is_readable(payload), meter);
         let value = V::deserialize(&mut decoder).ok()?;
-        let trusted = decoder.is_at_end()
-            && (!decoder.met_hidden_shape() || writes_the_same(&value, readable, payload));
-        trusted.then_some(value)
-    })
-    .flatten()
+        decoder
+            .is_at_end()
+            .then(|| (value, decoder.met_hidden_shape()))
+    })?
+}
+
+fn is_readable(payload: &[u8]) -> bool {
+    payload.first() == Some(&READABLE)
 }
 
 /// A payload as plain MessagePack.
@@ -117,9 +133,10 @@ pub(crate) fn message_pack(payload: &[u8]) -> &[u8] {
 
 /// The check for types whose field names the fingerprint cannot see: if a field was added, removed
 /// or renamed since `payload` was written, the value encodes differently.
-fn writes_the_same<V: Value>(value: &V, readable: bool, payload: &[u8]) -> bool {
+fn writes_the_same<V: Value>(value: &V, payload: &[u8]) -> bool {
     let mut again = Vec::with_capacity(payload.len());
-    write(value, readable, payload.len(), &mut again).is_ok() && same_payload(&again, payload)
+    write(value, is_readable(payload), payload.len(), &mut again).is_ok()
+        && same_payload(&again, payload)
 }
 
 fn write<V: Value>(
@@ -132,7 +149,7 @@ fn write<V: Value>(
         .unwrap_or(Err(Unstorable::Unserializable))
 }
 
-/// A hand-written `Serialize` or `Deserialize` may panic, and the cache must fail no call.
+/// A hand-written `Serialize`, `Deserialize` or `PartialEq` may panic, and the cache must fail no call.
 fn unless_it_panics<T>(run: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(run)).ok()
 }

@@ -52,7 +52,7 @@ pub enum Writing {
 }
 
 /// A value whose clone and decoding are points at which another thread may run.
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 #[serde(transparent)]
 struct Price(u64);
 

@@ -6,6 +6,7 @@ use serde::de::value::{BorrowedStrDeserializer, MapDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, SeqAccess, VariantAccess, Visitor};
 
 use crate::value::MAX_DEPTH;
+use crate::value::decoder::RAW_JSON;
 use crate::value::wire::{Names, Rejected, Result};
 
 const MAX_REVISIONS: usize = 512;
@@ -168,7 +169,14 @@ impl<'de> Deserializer<'de> for &mut Sampler<'_> {
         visitor.visit_unit()
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &str,
+        visitor: V,
+    ) -> Result<V::Value> {
+        if name == RAW_JSON {
+            return visitor.visit_map(MapDeserializer::new(std::iter::once((name, "1"))));
+        }
         self.inside::<V, _>(|sampler| visitor.visit_newtype_struct(sampler))
     }
 

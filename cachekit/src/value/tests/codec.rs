@@ -90,9 +90,9 @@ fn a_nan_is_stored_though_it_equals_nothing() {
 }
 
 #[test]
-fn some_of_nothing_is_refused_without_the_help_of_partial_eq() {
+fn some_of_nothing_is_refused() {
     fn refusal(value: impl crate::Value) -> Result<(), Unstorable> {
-        encode(&value, None, NO_LIMIT, &mut Vec::new())
+        encode(&value, NO_LIMIT, &mut Vec::new())
     }
     assert_eq!(refusal(Some(None::<u8>)), Err(Unstorable::SomeOfNothing));
     assert_eq!(refusal(vec![Some(())]), Err(Unstorable::SomeOfNothing));
@@ -116,25 +116,22 @@ fn a_value_that_would_lose_a_field_is_refused() {
 fn the_size_limit_is_exact_and_a_refusal_appends_nothing() {
     let value = vec!["abc".to_owned(); 3];
     let mut out = b"head".to_vec();
-    assert_eq!(
-        encode(&value, None, 12, &mut out),
-        Err(Unstorable::TooLarge(12))
-    );
+    assert_eq!(encode(&value, 12, &mut out), Err(Unstorable::TooLarge(12)));
     assert_eq!(out, b"head");
-    assert_eq!(encode(&value, None, 13, &mut out), Ok(()));
+    assert_eq!(encode(&value, 13, &mut out), Ok(()));
     assert_eq!(out.len(), 4 + 13);
 }
 
 #[test]
 fn an_endless_value_is_refused_at_the_limit() {
-    #[derive(Clone, Deserialize)]
+    #[derive(Clone, PartialEq, Deserialize)]
     struct Endless;
     impl Serialize for Endless {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             serializer.collect_seq(std::iter::repeat(0))
         }
     }
-    let refusal = encode(&Endless, None, 1000, &mut Vec::new());
+    let refusal = encode(&Endless, 1000, &mut Vec::new());
     assert_eq!(refusal, Err(Unstorable::TooLarge(1000)));
 }
 
@@ -159,7 +156,7 @@ fn no_nesting_overflows_the_stack() {
 
 #[test]
 fn a_header_cannot_reserve_more_elements_than_the_input_has_bytes() {
-    #[derive(Clone, Serialize)]
+    #[derive(Clone, PartialEq, Serialize)]
     struct Hint(usize);
     impl<'de> Deserialize<'de> for Hint {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

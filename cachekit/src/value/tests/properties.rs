@@ -73,7 +73,7 @@ proptest! {
         for (at, byte) in damage {
             *at.get_mut(&mut damaged) = byte;
         }
-        let mut decoder = crate::value::Decoder::new(&damaged, false);
+        let mut decoder = crate::value::Decoder::new(&damaged, false, ());
         if let Ok(read) = <Tree as serde::Deserialize>::deserialize(&mut decoder) {
             let expected: Tree = rmp_serde::from_slice(&damaged).unwrap();
             prop_assert_eq!(format!("{read:?}"), format!("{expected:?}"));
