@@ -41,88 +41,25 @@ pub fn argument_named_like_tx<T>(_: &T) -> IsUnitOfWork<T, true> {
     IsUnitOfWork(PhantomData)
 }
 
-macro_rules! unit_of_work {
-    ($($work:ty),*) => {$(
-        impl<'p, const NAMED: bool> IsUnitOfWork<$work, NAMED> {
-            #[inline]
-            pub fn classify<'a>(&self, argument: &'a $work) -> FollowedTx<'a, WorkOnly> {
-                FollowedTx::new(Some(argument))
-            }
-        }
-    )*};
+classes! {
+    IsUnitOfWork[] UnitOfWork => FollowedTx<'a, WorkOnly>: |work| FollowedTx::new(Some(work));
+    IsUnitOfWork['p] &'p UnitOfWork => FollowedTx<'a, WorkOnly>: |work| FollowedTx::new(Some(work));
+    IsUnitOfWork['p] &'p mut UnitOfWork => FollowedTx<'a, WorkOnly>: |work| FollowedTx::new(Some(work));
+    IsWork[T: Transactional] T => FollowedTx<'a, Queued>: |tx| FollowedTx::of(Some(tx));
+    PointsToWork[T: Deref<Target: Transactional>] T
+        => FollowedTx<'a, Queued>: |tx| FollowedTx::of(Some(&**tx));
+    PointsTwiceToWork[T: Deref<Target: Deref<Target: Transactional>>] T
+        => FollowedTx<'a, Queued>: |tx| FollowedTx::of(Some(&***tx));
+    MayBeWork[T: Transactional] Option<T> => FollowedTx<'a, Optional>: |tx| FollowedTx::of(tx.as_ref());
+    MayPointToWork[T: Deref<Target: Transactional>] Option<T>
+        => FollowedTx<'a, Optional>: |tx| FollowedTx::of(tx.as_deref());
+    IsHandle[T: Handle] T => Unrestricted: |_| Unrestricted;
+    IsBuiltIn['p, T: ?Sized] &'p mut T => PossibleTx<'a, &'p mut T, T>: |it| PossibleTx::new(it);
+    IsBuiltIn['p, T: ?Sized] Option<&'p mut T> => PossibleTx<'a, Option<&'p mut T>, T>: |it| PossibleTx::new(it);
+    IsBuiltIn['p, T: ?Sized] Pin<&'p mut T> => PossibleTx<'a, Pin<&'p mut T>, T>: |it| PossibleTx::new(it);
+    IsBuiltIn[T, S] HashSet<T, S> => Unordered<HashSet<T, S>>: |_| Unordered(PhantomData);
+    IsBuiltIn['p, T, S] &'p HashSet<T, S> => Unordered<&'p HashSet<T, S>>: |_| Unordered(PhantomData);
 }
-
-unit_of_work!(UnitOfWork, &'p UnitOfWork, &'p mut UnitOfWork);
-
-impl<T: Transactional, const NAMED: bool> IsWork<T, NAMED> {
-    #[inline]
-    pub fn classify<'a>(&self, argument: &'a T) -> FollowedTx<'a, Queued> {
-        FollowedTx::new(Some(argument.unit_of_work()))
-    }
-}
-
-impl<T: Deref<Target: Transactional>, const NAMED: bool> PointsToWork<T, NAMED> {
-    #[inline]
-    pub fn classify<'a>(&self, argument: &'a T) -> FollowedTx<'a, Queued> {
-        FollowedTx::new(Some((**argument).unit_of_work()))
-    }
-}
-
-impl<T: Deref<Target: Deref<Target: Transactional>>, const NAMED: bool>
-    PointsTwiceToWork<T, NAMED>
-{
-    #[inline]
-    pub fn classify<'a>(&self, argument: &'a T) -> FollowedTx<'a, Queued> {
-        FollowedTx::new(Some((***argument).unit_of_work()))
-    }
-}
-
-impl<T: Transactional, const NAMED: bool> MayBeWork<Option<T>, NAMED> {
-    #[inline]
-    pub fn classify<'a>(&self, argument: &'a Option<T>) -> FollowedTx<'a, Optional> {
-        FollowedTx::new(argument.as_ref().map(T::unit_of_work))
-    }
-}
-
-impl<T: Deref<Target: Transactional>, const NAMED: bool> MayPointToWork<Option<T>, NAMED> {
-    #[inline]
-    pub fn classify<'a>(&self, argument: &'a Option<T>) -> FollowedTx<'a, Optional> {
-        FollowedTx::new(argument.as_deref().map(Transactional::unit_of_work))
-    }
-}
-
-impl<T: Handle, const NAMED: bool> IsHandle<T, NAMED> {
-    #[inline]
-    pub fn classify(&self, _: &T) -> Unrestricted {
-        Unrestricted
-    }
-}
-
-macro_rules! mutable {
-    ($($pointer:ty),*) => {$(
-        impl<'p, T: ?Sized, const NAMED: bool> IsBuiltIn<$pointer, NAMED> {
-            #[inline]
-            pub fn classify<'a>(&self, argument: &'a $pointer) -> PossibleTx<'a, $pointer, T> {
-                PossibleTx::new(argument)
-            }
-        }
-    )*};
-}
-
-mutable!(&'p mut T, Option<&'p mut T>, Pin<&'p mut T>);
-
-macro_rules! unordered {
-    ($($set:ty),*) => {$(
-        impl<'p, T, S, const NAMED: bool> IsBuiltIn<$set, NAMED> {
-            #[inline]
-            pub fn classify(&self, _: &$set) -> Unordered<$set> {
-                Unordered::new()
-            }
-        }
-    )*};
-}
-
-unordered!(HashSet<T, S>, &'p HashSet<T, S>);
 
 // A type that serializes is data, even if it is named `Transaction`.
 impl<T: Serialize> IsSerialize<T, true> {

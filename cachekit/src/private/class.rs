@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::KeyBuilder;
 use super::caller_tx::{CallerTx, CommitsByItself, Queued, State, TxStated};
-use crate::{Handle, UnitOfWork};
+use crate::{Handle, Transactional, UnitOfWork};
 
 /// A handle, which affects neither the result nor the transaction.
 pub struct Unrestricted;
@@ -70,6 +70,8 @@ otherwise_unrestricted! {
     [W] FollowedTx<'_, W>;
     [T, Inner: ?Sized] PossibleTx<'_, T, Inner>;
 }
+#[cfg(feature = "__sqlx")]
+otherwise_unrestricted!([] super::sqlx::Connection;);
 
 /// Anything that the result may depend on.
 pub struct Data<'a, T>(pub(super) &'a T);
@@ -92,14 +94,9 @@ impl<T> Data<'_, T> {
 }
 
 /// A `HashSet`, whose equal values would make different keys.
-pub struct Unordered<T>(PhantomData<fn() -> T>);
+pub struct Unordered<T>(pub(super) PhantomData<fn() -> T>);
 
 impl<T> Unordered<T> {
-    #[inline]
-    pub(super) fn new() -> Self {
-        Self(PhantomData)
-    }
-
     pub fn in_key<S>(&self, _: CallerTx<'_, S>)
     where
         T: Ordered,
@@ -126,6 +123,11 @@ impl<'a, W: State> FollowedTx<'a, W> {
     #[inline]
     pub(super) fn new(work: Option<&'a UnitOfWork>) -> Self {
         Self(work, PhantomData)
+    }
+
+    #[inline]
+    pub(super) fn of<T: Transactional + ?Sized>(tx: Option<&'a T>) -> Self {
+        Self::new(tx.map(T::unit_of_work))
     }
 
     #[inline]

@@ -32,6 +32,19 @@ macro_rules! holds_for {
     )*)*};
 }
 
+/// Fills in the steps of the argument probe: `Step[generics] Type => Class: |argument| class;`.
+macro_rules! classes {
+    ($($step:ident[$($($generics:tt)+)?] $type:ty => $class:ty: |$argument:pat_param| $make:expr;)*) => {$(
+        impl<$($($generics)+,)? const NAMED: bool> $step<$type, NAMED> {
+            #[inline]
+            #[allow(clippy::needless_lifetimes, reason = "only some classes borrow the argument")]
+            pub fn classify<'a>(&self, $argument: &'a $type) -> $class {
+                $make
+            }
+        }
+    )*};
+}
+
 mod argument;
 mod caller_tx;
 mod class;

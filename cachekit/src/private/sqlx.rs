@@ -10,7 +10,6 @@ use super::argument::{IsAcquire, IsConnection, IsExecutor, PointsToConnection};
 use super::caller_tx::{
     Ambiguous, Autocommit, CallerTx, CommitsByItself, Optional, Queued, WorkOnly,
 };
-use super::class::Unrestricted;
 use crate::Handle;
 
 #[diagnostic::do_not_recommend]
@@ -35,15 +34,6 @@ impl Connection {
 
     #[inline]
     pub fn in_puts<S: CommitsByItself>(&self, _: CallerTx<'_, S>) {}
-}
-
-impl Deref for Connection {
-    type Target = Unrestricted;
-
-    #[inline]
-    fn deref(&self) -> &Unrestricted {
-        &Unrestricted
-    }
 }
 
 #[diagnostic::on_unimplemented(
@@ -91,20 +81,6 @@ fn is_open(connection: &impl sqlx::Connection) -> bool {
     connection.is_in_transaction()
 }
 
-impl<T: Connected, const NAMED: bool> IsConnection<T, NAMED> {
-    #[inline]
-    pub fn classify(&self, argument: &T) -> Connection {
-        Connection(argument.in_transaction())
-    }
-}
-
-impl<T: Deref<Target: sqlx::Connection + Sized>, const NAMED: bool> PointsToConnection<T, NAMED> {
-    #[inline]
-    pub fn classify(&self, argument: &T) -> Connection {
-        Connection(is_open(&**argument))
-    }
-}
-
 /// A generic executor's type is all that can be known of it without `unsafe`, so anything but a
 /// pool counts as a transaction.
 #[inline]
@@ -112,16 +88,9 @@ fn by_type<T, DB: Database>() -> Connection {
     Connection(typeid::of::<T>() != typeid::of::<&Pool<DB>>())
 }
 
-impl<'c, T: Executor<'c>, const NAMED: bool> IsExecutor<T, NAMED> {
-    #[inline]
-    pub fn classify(&self, _: &T) -> Connection {
-        by_type::<T, T::Database>()
-    }
-}
-
-impl<'c, T: Acquire<'c>, const NAMED: bool> IsAcquire<T, NAMED> {
-    #[inline]
-    pub fn classify(&self, _: &T) -> Connection {
-        by_type::<T, T::Database>()
-    }
+classes! {
+    IsConnection[T: Connected] T => Connection: |it| Connection(it.in_transaction());
+    PointsToConnection[T: Deref<Target: sqlx::Connection + Sized>] T => Connection: |it| Connection(is_open(&**it));
+    IsExecutor['c, T: Executor<'c>] T => Connection: |_| by_type::<T, T::Database>();
+    IsAcquire['c, T: Acquire<'c>] T => Connection: |_| by_type::<T, T::Database>();
 }

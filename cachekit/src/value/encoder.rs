@@ -7,6 +7,7 @@ use serde::ser::{self, Serialize, Serializer};
 
 use super::wire::NIL;
 use super::{MAX_DEPTH, READABLE, Unstorable};
+use Container::{Array, Map};
 
 type Result<T = ()> = std::result::Result<T, Unstorable>;
 
@@ -123,6 +124,15 @@ macro_rules! scalars {
     )*};
 }
 
+macro_rules! compounds {
+    ($($method:ident($($parameter:tt)*) => $open:ident $arguments:tt,)*) => {$(
+        #[inline]
+        fn $method(self, $($parameter)*) -> Result<Collection<'e, 'a>> {
+            self.$open $arguments
+        }
+    )*};
+}
+
 impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
     type Ok = ();
     type Error = Unstorable;
@@ -192,7 +202,7 @@ impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
     }
 
     fn serialize_unit_struct(self, _: &str) -> Result {
-        Container::Array.write_header(self.out, 0)
+        Array.write_header(self.out, 0)
     }
 
     fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Result {
@@ -214,46 +224,14 @@ impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
         self.nested(value)
     }
 
-    #[inline]
-    fn serialize_seq(self, len: Option<usize>) -> Result<Collection<'e, 'a>> {
-        self.open(Container::Array, len)
-    }
-
-    fn serialize_tuple(self, len: usize) -> Result<Collection<'e, 'a>> {
-        self.open(Container::Array, Some(len))
-    }
-
-    fn serialize_tuple_struct(self, _: &str, len: usize) -> Result<Collection<'e, 'a>> {
-        self.open(Container::Array, Some(len))
-    }
-
-    fn serialize_tuple_variant(
-        self,
-        _: &str,
-        _: u32,
-        variant: &str,
-        len: usize,
-    ) -> Result<Collection<'e, 'a>> {
-        self.open_variant(variant, Container::Array, len)
-    }
-
-    fn serialize_map(self, len: Option<usize>) -> Result<Collection<'e, 'a>> {
-        self.open(Container::Map, len)
-    }
-
-    #[inline]
-    fn serialize_struct(self, _: &str, len: usize) -> Result<Collection<'e, 'a>> {
-        self.open(Container::Map, Some(len))
-    }
-
-    fn serialize_struct_variant(
-        self,
-        _: &str,
-        _: u32,
-        variant: &str,
-        len: usize,
-    ) -> Result<Collection<'e, 'a>> {
-        self.open_variant(variant, Container::Map, len)
+    compounds! {
+        serialize_seq(len: Option<usize>) => open(Array, len),
+        serialize_tuple(len: usize) => open(Array, Some(len)),
+        serialize_tuple_struct(_: &str, len: usize) => open(Array, Some(len)),
+        serialize_tuple_variant(_: &str, _: u32, name: &str, len: usize) => open_variant(name, Array, len),
+        serialize_map(len: Option<usize>) => open(Map, len),
+        serialize_struct(_: &str, len: usize) => open(Map, Some(len)),
+        serialize_struct_variant(_: &str, _: u32, name: &str, len: usize) => open_variant(name, Map, len),
     }
 
     fn is_human_readable(&self) -> bool {

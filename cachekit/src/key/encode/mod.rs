@@ -131,6 +131,14 @@ macro_rules! integers {
     )*};
 }
 
+macro_rules! compounds {
+    ($($method:ident($($parameter:tt)*) => $compound:ident($name:expr),)*) => {$(
+        fn $method(self, $($parameter)*) -> Encoded<$compound<'a>> {
+            $compound::open(self, $name)
+        }
+    )*};
+}
+
 impl<'a> Serializer for Encoder<'a> {
     type Ok = ();
     type Error = Unencodable;
@@ -240,43 +248,13 @@ impl<'a> Serializer for Encoder<'a> {
         items.end()
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Encoded<Items<'a>> {
-        Items::open(self, "")
-    }
-
-    fn serialize_tuple(self, _: usize) -> Encoded<Items<'a>> {
-        Items::open(self, "")
-    }
-
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Encoded<Items<'a>> {
-        Items::open(self, "")
-    }
-
-    fn serialize_tuple_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Encoded<Items<'a>> {
-        Items::open(self, variant)
-    }
-
-    fn serialize_map(self, _: Option<usize>) -> Encoded<Pairs<'a>> {
-        Pairs::open(self, "")
-    }
-
-    fn serialize_struct(self, _: &'static str, _: usize) -> Encoded<Pairs<'a>> {
-        Pairs::open(self, "")
-    }
-
-    fn serialize_struct_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Encoded<Pairs<'a>> {
-        Pairs::open(self, variant)
+    compounds! {
+        serialize_seq(_: Option<usize>) => Items(""),
+        serialize_tuple(_: usize) => Items(""),
+        serialize_tuple_struct(_: &str, _: usize) => Items(""),
+        serialize_tuple_variant(_: &str, _: u32, variant: &str, _: usize) => Items(variant),
+        serialize_map(_: Option<usize>) => Pairs(""),
+        serialize_struct(_: &str, _: usize) => Pairs(""),
+        serialize_struct_variant(_: &str, _: u32, variant: &str, _: usize) => Pairs(variant),
     }
 }
