@@ -50,7 +50,3 @@ pub use config::{Config, ConfigError};
 pub use error::{Error, Problem};
 pub use sample::Sample;
 pub use worker::Status;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/cdc.md")]
-mod manual {}

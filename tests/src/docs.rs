@@ -10,7 +10,14 @@ macro_rules! pages {
     )*};
 }
 
-pages!(attributes, features, migrating, observability, redis);
+pages!(
+    attributes,
+    features,
+    migrating,
+    observability,
+    outbox,
+    redis
+);
 
 #[doc = include_str!("../../README.md")]
 mod readme {}

@@ -26,6 +26,7 @@ mod crash;
 mod ended_early;
 mod events;
 mod outbox;
+mod pooler;
 mod refused;
 mod relay;
 mod savepoints;

@@ -170,10 +170,8 @@ impl<DB: Driver> Relay<DB> {
     }
 
     async fn read_due(&self) -> Result<Vec<DueRow>, OutboxError> {
-        let (sql, namespace) = (
-            table::select_due::<DB>(),
-            row::namespace_of(self.cache.evictor()),
-        );
+        let namespace = row::namespace_of(self.cache.evictor());
+        let sql = table::select_due::<DB>(&namespace);
         self.with_connection(|connection| Box::pin(DB::select(connection, sql, namespace)))
             .await
     }

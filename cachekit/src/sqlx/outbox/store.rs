@@ -1,6 +1,6 @@
 //! What the outbox needs from each database: a few pieces of SQL, and three ways to run it.
 
-use sqlx::{AssertSqlSafe, Database, Executor, QueryBuilder, Row};
+use sqlx::{AssertSqlSafe, Connection, Database, Executor, QueryBuilder, Row};
 
 use super::row::NewRow;
 use crate::sqlx::driver::has_code;
@@ -21,13 +21,17 @@ pub trait Store: Database {
     const NAMESPACE_TYPE: &str;
     const TEXT_TYPE: &str;
     const TABLE_OPTIONS: &str;
-    const PLACEHOLDER: &str = "?";
     /// The starts of statements that find their rows by id.
     const DELETE: &str = "DELETE FROM cache_invalidation";
     const UPDATE: &str = "UPDATE cache_invalidation";
 
     fn limit(rows: usize) -> String {
         rows.to_string()
+    }
+
+    /// What stands for the namespace in the statement that [`select`](Self::select) runs.
+    fn namespace_term(_namespace: &str) -> String {
+        "?".to_owned()
     }
 
     fn is_missing_table(error: &sqlx::Error) -> bool;
@@ -60,7 +64,8 @@ macro_rules! statements {
 
         async fn insert(connection: &mut Self::Connection, rows: Vec<NewRow>) -> sqlx::Result<()> {
             // Each number of rows is another statement: rare ones stay out of the statement cache.
-            let is_usual = rows.len() <= 2;
+            // If the application caches no statements, its pooler may not allow it.
+            let keep_prepared = rows.len() <= 2 && connection.cached_statements_size() > 0;
             let mut insert = QueryBuilder::<Self>::new(
                 "INSERT INTO cache_invalidation (namespace, evictions, again_after_ms) ",
             );
@@ -69,10 +74,29 @@ macro_rules! statements {
                 values.push_bind(row.evictions);
                 values.push_bind(row.again_after_ms);
             });
-            let insert = insert.build().persistent(is_usual);
+            let insert = insert.build().persistent(keep_prepared);
             connection.execute(insert).await.map(drop)
         }
+    };
+}
 
+/// Reads a row that `select_due` found. Unchecked, so that a row of odd types on SQLite holds up
+/// no other.
+macro_rules! due_row {
+    ($row:ident, $evictions:ty) => {
+        Ok(DueRow {
+            id: $row.try_get_unchecked(0)?,
+            due_at_ms: $row.try_get_unchecked(1)?,
+            now_ms: $row.try_get_unchecked(2)?,
+            evicts_again: $row.try_get_unchecked::<Option<i64>, _>(3)?.is_some(),
+            evictions: $row.try_get_unchecked::<$evictions, _>(4)?.into(),
+        })
+    };
+}
+
+#[cfg(any(feature = "mysql", feature = "sqlite"))]
+macro_rules! prepared_select {
+    () => {
         async fn select(
             connection: &mut Self::Connection,
             sql: String,
@@ -81,17 +105,7 @@ macro_rules! statements {
             // Planned each time: a plan made for an empty table is no good for a full one.
             let select = sqlx::query(AssertSqlSafe(sql)).persistent(false);
             let rows = connection.fetch_all(select.bind(namespace)).await?;
-            // Unchecked, so that a row of odd types on SQLite holds up no other.
-            let read = |row: &Self::Row| {
-                Ok(DueRow {
-                    id: row.try_get_unchecked(0)?,
-                    due_at_ms: row.try_get_unchecked(1)?,
-                    now_ms: row.try_get_unchecked(2)?,
-                    evicts_again: row.try_get_unchecked::<Option<i64>, _>(3)?.is_some(),
-                    evictions: row.try_get_unchecked(4)?,
-                })
-            };
-            rows.iter().map(read).collect()
+            rows.iter().map(|row| due_row!(row, &[u8])).collect()
         }
     };
 }
@@ -104,7 +118,6 @@ impl Store for sqlx::Postgres {
     const TEXT_TYPE: &str = "TEXT";
     // Vacuum's truncation would lock the table against the application's commits.
     const TABLE_OPTIONS: &str = " WITH (vacuum_truncate = false)";
-    const PLACEHOLDER: &str = "$1";
 
     // A queue's statistics are always stale. A limit that the planner cannot read makes it walk
     // the index, where it might otherwise sort the whole backlog for each batch.
@@ -114,6 +127,21 @@ impl Store for sqlx::Postgres {
 
     fn is_missing_table(error: &sqlx::Error) -> bool {
         has_code(error, "42P01")
+    }
+
+    fn namespace_term(namespace: &str) -> String {
+        format!("E'{}'", namespace.replace('\\', r"\\").replace('\'', "''"))
+    }
+
+    // Not prepared: sqlx prepares and runs a statement in two exchanges, and outside a transaction
+    // a pooler may send them to different servers.
+    async fn select(
+        connection: &mut Self::Connection,
+        sql: String,
+        _namespace: String,
+    ) -> sqlx::Result<Vec<DueRow>> {
+        let rows = connection.fetch_all(AssertSqlSafe(sql)).await?;
+        rows.iter().map(|row| due_row!(row, &str)).collect()
     }
 
     statements!();
@@ -134,6 +162,7 @@ impl Store for sqlx::MySql {
         has_code(error, "42S02")
     }
 
+    prepared_select!();
     statements!();
 }
 
@@ -149,5 +178,6 @@ impl Store for sqlx::Sqlite {
         has_code(error, "1") && error.to_string().contains("no such table")
     }
 
+    prepared_select!();
     statements!();
 }

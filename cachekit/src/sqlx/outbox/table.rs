@@ -59,12 +59,12 @@ pub(super) async fn probe<DB: Store>(connection: &mut DB::Connection) -> sqlx::R
 }
 
 /// Selects some of one namespace's due rows, oldest first.
-pub(super) fn select_due<DB: Store>() -> String {
+pub(super) fn select_due<DB: Store>(namespace: &str) -> String {
     format!(
         "SELECT id, due_at_ms, {now}, again_after_ms, evictions FROM cache_invalidation \
          WHERE namespace = {namespace} AND due_at_ms <= {now} ORDER BY due_at_ms LIMIT {limit}",
         now = DB::NOW_MS,
-        namespace = DB::PLACEHOLDER,
+        namespace = DB::namespace_term(namespace),
         limit = DB::limit(READ_ROWS),
     )
 }
