@@ -121,20 +121,27 @@ impl<'a> Worker<'a> {
         // A copy that cannot evict must neither create a slot nor keep a standby waiting.
         self.cache.ping().await?;
         let server_id = with_timeout(source.server_id()).await?;
-        tokio::select! {
-            () = url_has_moved::<S>(address, self.name, &server_id) => {
-                Err(Error::unavailable("its URL now leads to another server"))
+        let name = self.name;
+        let require_same_server = || require_server::<S>(address, name, &server_id);
+        let watch_url = async {
+            loop {
+                sleep(URL_POLL).await;
+                require_same_server().await?;
             }
-            result = self.lock_and_follow(source) => result,
+        };
+        let work = async {
+            self.wait_for_lock(&mut source).await?;
+            let opening = timeout(OPEN_TIMEOUT, source.open(self.rules, &mut self.checkpoints));
+            let too_slow = "its log did not open in time; is a long transaction in the way?";
+            let log = opening.await.map_err(|_| Error::unavailable(too_slow))??;
+            // The log has a connection of its own, which is newer than the one with the lock.
+            require_same_server().await?;
+            self.follow(log).await
+        };
+        tokio::select! {
+            moved = watch_url => moved,
+            result = work => result,
         }
-    }
-
-    async fn lock_and_follow(&mut self, mut source: impl Source) -> Result<(), Error> {
-        self.wait_for_lock(&mut source).await?;
-        let opening = timeout(OPEN_TIMEOUT, source.open(self.rules, &mut self.checkpoints));
-        let too_slow = "its log did not open in time; is a long transaction in the way?";
-        let log = opening.await.map_err(|_| Error::unavailable(too_slow))??;
-        self.follow(log).await
     }
 
     async fn wait_for_lock(&mut self, source: &mut impl Source) -> Result<(), Error> {
@@ -313,21 +320,23 @@ enum Visible {
     Decoded,
 }
 
-/// Completes once new connections reach another server than `server_id`.
+/// Fails if a new connection reaches another server than `id`. One that reaches none shows nothing.
 ///
 /// A switchover moves a DNS name or a proxy, and the old primary may keep our connections open.
-async fn url_has_moved<S: Source>(address: &S::Address, name: &str, server_id: &str) {
-    loop {
-        sleep(URL_POLL).await;
-        let reached = with_timeout(async {
-            let mut source = S::connect(address, name).await?;
-            let id = source.server_id().await;
-            source.close().await;
-            id
-        });
-        if reached.await.is_ok_and(|id| id != server_id) {
-            return;
-        }
+async fn require_server<S: Source>(
+    address: &S::Address,
+    name: &str,
+    id: &str,
+) -> Result<(), Error> {
+    let reached = with_timeout(async {
+        let mut source = S::connect(address, name).await?;
+        let reached = source.server_id().await;
+        source.close().await;
+        reached
+    });
+    match reached.await {
+        Ok(other) if other != id => Err(Error::unavailable("its URL now leads to another server")),
+        _ => Ok(()),
     }
 }
 

@@ -12,6 +12,7 @@ macro_rules! pages {
 
 pages!(
     attributes,
+    cdc,
     features,
     migrating,
     observability,

@@ -53,8 +53,9 @@ async fn moves_with_its_url(old: (String, u16), new: (String, u16)) {
     shop.reprice(1).await;
     shop.no_longer_holds(&product(1)).await;
     for copy in [&leader, &standby] {
-        copy.logs("leads to another server").await;
+        copy.logs("Reconnecting").await;
     }
+    assert!((leader.log() + &standby.log()).contains("leads to another server"));
     eventually("a position on the new server", || async {
         shop.fingerprint().await != before
     })
