@@ -116,9 +116,7 @@ async fn relay_until_stopped<DB: Driver>(
     let (cache, pool) = (options.cache()?, pool::<DB>(options)?);
     // The relay retries every error, so a refused login would go unnoticed. Exit for it here.
     if let Err(error) = try_connecting(&pool).await
-        && error
-            .as_database_error()
-            .is_some_and(|error| !error.is_transient_in_connect_phase())
+        && is_a_refusal(&error)
     {
         return Err(OutboxError::Database(error).into());
     }
@@ -134,6 +132,15 @@ async fn relay_until_stopped<DB: Driver>(
     let relay = Relay::new(cache.clone(), pool).interval(interval);
     let relaying = relay.run(std::future::pending());
     Ok(daemon::with_progress_log(&cache, |stats| stats.outbox_lag, relaying).await?)
+}
+
+/// Whether connecting again would fail in the same way.
+fn is_a_refusal(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Database(error) => !error.is_transient_in_connect_phase(),
+        sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => true,
+        _ => false,
+    }
 }
 
 fn pool<DB: Driver>(options: &Options) -> Result<Pool<DB>, Failure> {

@@ -1,4 +1,4 @@
-//! The `cachekit` command and change data capture, on real Redis, Postgres and MariaDB.
+//! The `cachekit` command, on real Redis, Postgres and MariaDB.
 
 mod cdc;
 mod doctor;

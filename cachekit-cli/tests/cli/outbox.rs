@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use cachekit::{Cache, Driver, Eviction, Key, MemoryBackend, Transactional, Tx, key};
-use cachekit_tests::{Postgres, eventually};
+use cachekit_tests::{MySql, Postgres, eventually};
 use sqlx::Pool;
 
 use crate::support::{Daemon, Database, Service, cachekit, finish};
@@ -58,7 +58,18 @@ async fn it_migrates_and_relays_on_postgres() {
 
 #[tokio::test]
 async fn it_migrates_and_relays_on_mariadb() {
-    migrates_and_relays::<sqlx::MySql>(&Database::mysql().await.url).await;
+    migrates_and_relays::<sqlx::MySql>(&Database::mariadb().await.url).await;
+}
+
+/// Without TLS, the first login of a user must encrypt the password with the server's RSA key.
+#[tokio::test]
+#[ignore = "needs MySQL 8.4"]
+async fn it_logs_in_to_mysql_8_4_with_a_password_and_no_tls() {
+    let server = MySql::start_release("8.4", &[]).await;
+    let grant = "CREATE USER relay IDENTIFIED BY 'secret'; GRANT ALL ON test.* TO relay";
+    server.execute(grant).await;
+    let url = Database::at(server.url()).for_login("relay:secret").url + "?ssl-mode=disabled";
+    migrates_and_relays::<sqlx::MySql>(&url).await;
 }
 
 #[tokio::test]
@@ -72,7 +83,7 @@ async fn the_printed_sql_makes_a_table_that_the_relay_accepts() {
     let service = Service::new().await;
     for (kind, database) in [
         ("postgres", Database::postgres().await),
-        ("mariadb", Database::mysql().await),
+        ("mariadb", Database::mariadb().await),
     ] {
         let sql = finish(cachekit(&["outbox", "migrate", "--print", kind]))
             .await
@@ -102,6 +113,8 @@ async fn the_relay_waits_for_a_database_that_is_down_but_not_for_one_that_refuse
             .failed_with(1, "\"nobody\" does not exist")
             .contains("secret")
     );
+    let needs_tls = format!("{}?sslmode=require", database.url);
+    run(&needs_tls, &["relay"]).await.failed_with(1, "TLS");
 
     server.stop().await;
     run(&database.url, &["migrate"])

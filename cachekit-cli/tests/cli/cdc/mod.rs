@@ -61,7 +61,7 @@ impl Shop {
 
 #[tokio::test]
 async fn it_logs_its_lag_and_a_standby_takes_over_from_a_killed_process() {
-    for database in [Database::postgres().await, Database::mysql().await] {
+    for database in [Database::postgres().await, Database::mariadb().await] {
         let shop = Shop::new(database, PRODUCTS).await;
         let leader = shop.follow().await;
         let standby = Daemon::start(shop.command(&["cdc", "--json"]));
@@ -126,7 +126,7 @@ async fn the_check_shows_the_keys_of_a_real_row() {
 
 #[tokio::test]
 async fn a_refused_login_exits_with_1_and_does_not_show_the_password() {
-    let shop = Shop::new(Database::mysql().await, PRODUCTS).await;
+    let shop = Shop::new(Database::mariadb().await, PRODUCTS).await;
     let url = shop.database.for_login("stranger:secret").url;
     let refusal = shop.run(&["cdc", "--database", &url]).await;
     assert!(!refusal.failed_with(1, "Access denied").contains("secret"));

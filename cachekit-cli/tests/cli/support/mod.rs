@@ -1,9 +1,8 @@
 //! A namespace, a database, and the command, as a user has them.
 
 mod command;
-mod database;
 mod service;
 
+pub use cachekit_tests::Database;
 pub use command::{Daemon, Finished, cachekit, finish};
-pub use database::Database;
 pub use service::Service;
