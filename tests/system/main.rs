@@ -5,5 +5,6 @@ mod containers;
 mod examples;
 mod harness;
 mod installation;
+mod layers;
 mod metrics;
 mod stampede;
