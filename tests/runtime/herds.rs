@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use cachekit::{Cache, Eviction, key};
 use futures_util::future::try_join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use crate::support::{Gate, Rig, Row, Stopped, price, stats, until_waiting};
+use crate::support::{Gate, Rig, Row, Stopped, price, price_key, stats, until_waiting};
+
+const SLOW: Duration = Duration::from_secs(10);
 
 on_both_backends! {
     async fn a_thousand_callers_on_four_instances_make_one_load(rig) {
@@ -91,23 +93,115 @@ on_both_backends! {
     }
 }
 
+/// 1,000 callers of a load that takes 10 s, spread over `instances`. Returns how many loaded.
+async fn slow_herd(instances: &[Cache]) -> u64 {
+    let (row, began) = (Row::new(7), Instant::now());
+    let call = |n: usize| {
+        let entry = price(&instances[n % instances.len()]).lease(Duration::from_secs(3));
+        let select = row.select();
+        tokio::spawn(entry.or_load(async { tokio::join!(select, sleep(SLOW)).0 }))
+    };
+    assert_eq!(try_join_all((0..1000).map(call)).await.unwrap(), [7; 1000]);
+    assert!(began.elapsed() <= 3 * SLOW, "{:?}", began.elapsed());
+    row.loads()
+}
+
 #[tokio::test(start_paused = true)]
-async fn no_caller_waits_longer_than_three_deadlines() {
-    let (cache, began, lease) = (Cache::memory(), Instant::now(), Duration::from_secs(3));
-    let (started, mut starts) = tokio::sync::mpsc::channel(20);
-    for _ in 0..20 {
+async fn a_slow_load_is_repeated_once_a_lease_however_many_callers_wait() {
+    let rig = Rig::memory();
+    let loads = slow_herd(&[rig.instance(), rig.instance()]).await;
+    assert!((4..=6).contains(&loads), "{loads} loads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn nobody_waits_longer_than_three_of_its_own_leases_for_another_instance() {
+    let (rig, row, began) = (Rig::memory(), Row::new(7), Instant::now());
+    let hung = row.slow_reader(price(&rig.instance())).await;
+    row.read(price(&rig.instance()).lease(Duration::from_secs(3)))
+        .await;
+    assert_eq!(began.elapsed().as_secs(), 9);
+    hung.cancel().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_is_a_slow_load_under_a_fence() {
+    let cache = Cache::memory();
+    let writer = Row::new(1).slow_writer(&cache, price_key(), 1).await;
+    let loads = slow_herd(&[cache]).await;
+    assert!(loads <= 8, "{loads} loads");
+    writer.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_load_that_writes_keep_overtaking_is_still_shared() {
+    let rig = Rig::memory();
+    let (instances, writer) = ([rig.instance(), rig.instance()], rig.instance());
+    let writes = tokio::spawn(async move {
+        for _ in 0..20 {
+            sleep(Duration::from_secs(2)).await;
+            writer.evict(price_key()).await;
+        }
+    });
+    let loads = slow_herd(&instances).await;
+    assert!(loads <= 20, "{loads} loads");
+    writes.abort();
+}
+
+#[tokio::test(start_paused = true)]
+async fn loads_that_are_cancelled_hand_over_to_one_caller_each() {
+    let (cache, row) = (Cache::memory(), Row::new(7));
+    let leader = row.slow_reader(price(&cache)).await;
+    let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
+    let call = |n: usize| {
         let started = started.clone();
-        tokio::spawn(price(&cache).lease(lease).or_load(async move {
-            started.send(began.elapsed()).await.unwrap();
+        tokio::spawn(price(&cache).or_load(async move {
+            started.send(n).unwrap();
             std::future::pending::<u64>().await
-        }));
+        }))
+    };
+    let callers: Vec<_> = (0..100).map(call).collect();
+    until_waiting(&cache, 100).await;
+    leader.cancel().await;
+    for _ in 0..10 {
+        sleep(Duration::from_millis(100)).await;
+        assert_eq!(starts.len(), 1);
+        callers[starts.recv().await.unwrap()].abort();
     }
-    let mut waits = Vec::new();
-    while waits.len() < 20 {
-        waits.push(starts.recv().await.unwrap().as_secs());
-    }
-    assert_eq!(waits[..3], [0, 3, 6]);
-    assert_eq!(waits[3..], [9; 17]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_of_a_deleted_row_share_their_loads() {
+    let (cache, row) = (Cache::memory(), Row::new(1));
+    cache.evict(Eviction::from(price_key()).version(2)).await;
+    let call = |_| {
+        let select = row.select();
+        tokio::spawn(price(&cache).version(|row| *row).or_load(async {
+            tokio::join!(select, sleep(Duration::from_millis(10)));
+            None::<u64>
+        }))
+    };
+    assert_eq!(
+        try_join_all((0..1000).map(call)).await.unwrap(),
+        [None; 1000]
+    );
+    assert!(row.loads() <= 2, "{} loads", row.loads());
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_with_one_fenced_id_and_one_leased_share_their_loads() {
+    let (cache, row) = (Cache::memory(), Row::new(1));
+    let writer = row.slow_writer(&cache, key!("row:1"), 1).await;
+    let batch = || {
+        let entries = cache.entries::<u32, u64>([1, 2], |id| key!("row:{id}"));
+        entries.or_load(async |ids: Vec<u32>| {
+            let value = tokio::join!(row.select(), sleep(Duration::from_millis(10))).0;
+            let rows = ids.into_iter().map(|id| (id, value));
+            rows.collect::<std::collections::HashMap<_, _>>()
+        })
+    };
+    futures_util::future::join_all((0..100).map(|_| batch())).await;
+    assert!(row.loads() <= 3, "{} loads", row.loads());
+    writer.finish().await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -16,5 +16,6 @@ mod races;
 mod schedules;
 mod staged;
 mod tags;
+mod unknown_outcomes;
 mod versions;
 mod write_through;

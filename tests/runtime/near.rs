@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use cachekit::backend::Backend;
-use cachekit::{Cache, Entry, Eviction, MemoryBackend, NearCache, key};
+use cachekit::{Cache, Entry, Eviction, MemoryBackend, NearCache, UnitOfWork, key};
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{PATIENCE, Proxy, Redis, eventually};
 use futures_util::FutureExt;
@@ -355,4 +355,29 @@ async fn a_strict_near_cache_serves_nothing_while_its_record_is_missing() {
     assert_eq!(stats(&cache).near_hits, before);
     assert!(redis.query::<bool>(&["EXISTS", "cachekit:##"]).await);
     warm(&cache, &row, price).await;
+}
+
+#[tokio::test]
+async fn a_writer_that_commits_and_then_fails_has_waited_for_strict_near_caches() {
+    let (_redis, link, reader, writer) = instances(NearCache::strict_within(WINDOW)).await;
+    let row = Row::new(0);
+    for kind in 1..=3 {
+        warm(&reader, &row, price).await;
+        link.hold_replies();
+        let commit_and_fail = async {
+            row.set(kind);
+            Err::<u64, _>("afterwards")
+        };
+        let failed = match kind {
+            1 => writer.write::<u64>(price_key()).run(commit_and_fail).await,
+            2 => (price(&writer).write_through(Eviction::new(), commit_and_fail)).await,
+            _ => {
+                let work = UnitOfWork::new();
+                work.evict(&writer, price_key());
+                work.commit(commit_and_fail).await.or(Err("afterwards"))
+            }
+        };
+        assert_eq!(failed, Err("afterwards"));
+        assert_eq!(read_while_deaf(&link, &row, price(&reader)).await, kind);
+    }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cachekit::backend::{
-    Backend, BackendError, BackendErrorKind, BackendFuture, Reading, Reply, Step,
+    Backend, BackendError, BackendErrorKind, BackendFuture, Delay, Reading, Reply, Step,
 };
-use cachekit::{Cache, Eviction, MemoryBackend, NearCache, key};
-use futures_util::future::join_all;
+use cachekit::{Cache, Eviction, MemoryBackend, NearCache, UnitOfWork, key};
+use futures_util::future::{OptionFuture, join_all};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::staged::staged;
@@ -20,6 +21,11 @@ use crate::support::{FOR_EVER, Row, price, price_key};
 struct Route {
     backend: Arc<MemoryBackend>,
     delay_ms: AtomicU64,
+    /// What it says of a late call, if not that the backend is silent.
+    reason: Mutex<Option<Delay>>,
+    /// If set, calls take turns, as on a link that they fill.
+    turns: Option<tokio::sync::Mutex<()>>,
+    steps: AtomicU64,
 }
 
 impl Route {
@@ -29,6 +35,7 @@ impl Route {
 
     fn carry<'a, T: 'a>(&'a self, call: BackendFuture<'a, T>) -> BackendFuture<'a, T> {
         Box::pin(async move {
+            let _turn = OptionFuture::from(self.turns.as_ref().map(|turns| turns.lock())).await;
             sleep(Duration::from_millis(self.delay_ms.load(SeqCst))).await;
             call.await
         })
@@ -41,7 +48,12 @@ impl Backend for Route {
     }
 
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {
+        self.steps.fetch_add(steps.len() as u64, SeqCst);
         self.carry(self.backend.apply(steps))
+    }
+
+    fn reason_for_delay(&self, _: Duration) -> Delay {
+        self.reason.lock().unwrap_or(Delay::Silent)
     }
 
     fn ping(&self, key: Bytes) -> BackendFuture<'_, ()> {
@@ -137,11 +149,11 @@ async fn an_overflowing_backlog_stays_bounded_and_loses_nothing() {
     route.delay(FOR_EVER);
     for _ in 0..6 {
         cache
-            .evict(Eviction::new().keys((0..10_000).map(|id| key!("row:{id}"))))
+            .evict(Eviction::new().keys((0..1_600).map(|id| key!("row:{id}"))))
             .await;
     }
     cache.evict(price_key()).await;
-    assert_eq!(cache.stats().evictions_pending, 50_001);
+    assert_eq!(cache.stats().evictions_pending, 8_001);
 
     route.delay(Duration::ZERO);
     cache.shutdown().await;
@@ -207,4 +219,108 @@ async fn shutdown_finishes_a_double_delete_that_takes_longer_than_its_poll() {
     cache.shutdown().await;
     assert_eq!(cache.stats().evictions_pending, 0);
     assert!(began.elapsed() < Duration::from_secs(3));
+}
+
+fn rows(count: u32) -> Eviction {
+    Eviction::new().keys((0..count).map(|id| key!("row:{id}")))
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_of_many_keys_land_within_the_grace_and_keep_their_floors() {
+    let ((route, writer, _), row) = (instances(), Row::new(1));
+    let reader = Cache::builder(route.clone()).build();
+    let versioned = || price(&reader).version(|row| *row);
+    row.read(versioned()).await;
+    route.delay(FOR_EVER);
+    row.read(versioned()).await;
+    for _ in 0..45 {
+        writer.evict(rows(1000)).await;
+    }
+    row.set(2);
+    writer.evict(Eviction::from(price_key()).version(2)).await;
+
+    route.delay(Duration::from_millis(20));
+    while !reader.stats().trusted {
+        sleep(Duration::from_millis(1)).await;
+    }
+    assert_eq!(versioned().get().await, None);
+    Row::new(1).read(versioned()).await;
+    assert_eq!(row.read(versioned()).await, 2);
+}
+
+/// Commits `keys` other keys after the price, and is killed right after its COMMIT.
+async fn a_large_commit_is_crash_safe(route: Route, keys: u32) {
+    let (route, row) = (Arc::new(route), Row::new(1));
+    let writer = Cache::builder(route.clone()).build();
+    let reader = Cache::builder(route.backend.clone()).build();
+    let versioned = || price(&reader).version(|row| *row);
+    let work = UnitOfWork::new();
+    work.evict(&writer, Eviction::from(price_key()).version(2));
+    work.evict(&writer, rows(keys));
+    let commit = work.commit(async {
+        Row::new(1).read(price(&reader)).await;
+        row.set(2);
+        assert_eq!(row.read(price(&reader)).await, 2);
+        Ok::<(), ()>(())
+    });
+    let (committed, millis) = timed(commit).await;
+    committed.unwrap();
+    assert!(millis < 20_000, "{millis} ms");
+    assert!(route.steps.load(SeqCst) < u64::from(keys) * 3);
+    Row::new(1).read(versioned()).await;
+    assert_eq!(row.read(versioned()).await, 2, "the floor stands");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_commit_is_fenced_until_it_commits() {
+    let route = |turns: bool| Route {
+        delay_ms: 150.into(),
+        reason: Some(Delay::Busy).into(),
+        turns: turns.then(Default::default),
+        ..Route::default()
+    };
+    a_large_commit_is_crash_safe(route(false), 20_000).await;
+    a_large_commit_is_crash_safe(route(true), 20_000).await;
+    a_large_commit_is_crash_safe(route(false), 150_000).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_makes_progress_is_not_down_until_ten_timeouts_have_passed() {
+    let ((route, cache, _), row) = (instances(), Row::new(1));
+    row.read(price(&cache).near(false)).await;
+    *route.reason.lock() = Some(Delay::Busy);
+    route.delay(Duration::from_secs(2));
+    assert_eq!(timed(row.read(price(&cache))).await, (1, 2000));
+    assert_eq!((row.loads(), cache.stats().trusted), (1, true));
+
+    route.delay(FOR_EVER);
+    assert_eq!(timed(row.read(price(&cache))).await, (1, 5000));
+    assert!(!cache.stats().trusted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_waits_for_a_connection_that_is_being_made_and_a_reader_does_not() {
+    let ((route, cache, peer), row) = (instances(), Row::new(1));
+    row.read(price(&peer)).await;
+    *route.reason.lock() = Some(Delay::Connecting);
+    route.delay(Duration::from_millis(700));
+    assert_eq!(timed(row.read(price(&cache))).await, (1, 500));
+    let write = cache.write::<()>(price_key());
+    let fenced = write.run(async { assert_eq!(price(&peer).get().await, None) });
+    fenced.await;
+    let stats = cache.stats();
+    assert_eq!((stats.trusted, stats.evictions_pending), (true, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_in_which_the_callers_runtime_stood_still_is_not_the_backends_fault() {
+    let ((route, cache, _), row) = (instances(), Row::new(1));
+    row.read(price(&cache)).await;
+    // The answer comes just after the runtime is back.
+    route.delay(Duration::from_millis(610));
+    let mut read = Box::pin(row.read(price(&cache)));
+    assert!(futures_util::poll!(&mut read).is_pending());
+    tokio::time::advance(Duration::from_millis(600)).await;
+    read.await;
+    assert_eq!((row.loads(), cache.stats().trusted), (1, true));
 }

@@ -74,13 +74,6 @@ on_both_backends! {
         .await;
     }
 
-    async fn a_failed_writer_leaves_its_fence_standing(rig) {
-        let cache = rig.builder().fence_term(crate::support::FOR_EVER).build();
-        let failed: Result<(), &str> = cache.write::<()>(price_key()).run(async { Err("timeout") }).await;
-        assert_eq!(failed, Err("timeout"));
-        assert_eq!(state(&cache).await, EntryState::Fence);
-    }
-
     async fn one_writers_release_leaves_anothers_fence(rig) {
         let (a, b, row) = (rig.instance(), rig.instance(), Row::new(1));
         let first = row.slow_writer(&a, price_key(), 2).await;

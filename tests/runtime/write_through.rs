@@ -71,3 +71,13 @@ on_both_backends! {
         assert_eq!(price(&cache).get().await, None);
     }
 }
+
+#[tokio::test]
+async fn a_write_that_matched_no_row_only_evicts() {
+    let cache = Cache::memory();
+    Row::new(1).read(price(&cache)).await;
+    let matched_nothing = async { Ok::<Option<u64>, ()>(None) };
+    let put = price(&cache).write_through(Eviction::new(), matched_nothing);
+    assert_eq!(put.await, Ok(None));
+    assert_eq!(price(&cache).or_load(async { Some(2) }).await, Some(2));
+}

@@ -152,3 +152,29 @@ async fn publish_now_runs_the_phases_of_a_commit() {
     bus.publish_now(Note(-1)).await.unwrap_err();
     assert_eq!(journal.take(), "before -1, rollback -1, RolledBack -1");
 }
+
+#[tokio::test]
+async fn an_event_that_a_before_commit_listener_publishes_shares_the_transactions_fate() {
+    let journal = Journal::new();
+    let bus = journal.bus.clone();
+    journal.bus.before_commit(move |_: Arc<&str>| {
+        let bus = bus.clone();
+        async move { bus.publish_now(Note(1)).await }
+    });
+    journal.bus.before_commit(|cause: Arc<&str>| async move {
+        if *cause == "veto" { Err("no") } else { Ok(()) }
+    });
+    for (cause, heard) in [
+        ("veto", "before 1, rollback 1, RolledBack 1"),
+        ("commit", "before 1, COMMIT, commit 1, Committed 1"),
+    ] {
+        let mut work = cachekit::UnitOfWork::new();
+        journal.bus.publish(&mut work, cause);
+        let commit = async {
+            journal.write("COMMIT");
+            Ok::<(), ()>(())
+        };
+        assert_eq!(work.commit(commit).await.is_ok(), cause == "commit");
+        assert_eq!(journal.take(), heard);
+    }
+}

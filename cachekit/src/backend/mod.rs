@@ -76,7 +76,8 @@ pub enum Delay {
     /// A connection is being made, and no earlier one has failed. Writers wait for it, so the
     /// backend must limit how long it says this.
     Connecting,
-    /// The server made progress with this or other calls during the last period.
+    /// The server made progress with this or other calls during the last period. The cache waits
+    /// for up to ten periods.
     Busy,
 }
 

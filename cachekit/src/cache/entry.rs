@@ -194,7 +194,7 @@ impl<V: Value> Entry<V> {
     /// Runs a write that commits by itself and caches its result: the plain form of `#[puts]`.
     ///
     /// `eviction` names whatever else the write makes stale. If another write touches the key
-    /// meanwhile, neither stores, and the next reader loads.
+    /// meanwhile, neither stores, and the next reader loads. A result of `None` only evicts.
     pub fn write_through<R: Returned<V>>(
         self,
         eviction: Eviction,

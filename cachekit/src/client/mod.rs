@@ -6,16 +6,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::backend::{
-    Action, Backend, BackendError, BackendErrorKind, BackendFuture, Reading, Reply, Step, Watcher,
+    Action, Backend, BackendError, BackendErrorKind, BackendFuture, Delay, Reading, Reply, Step,
+    Watcher,
 };
 use crate::observe::Observer;
 use health::{Health, HealthState};
 
 /// Limits on one call, so that no batch stalls the server or outlasts the timeout.
-const CHUNK_KEYS: usize = 512;
+pub(crate) const CHUNK_KEYS: usize = 512;
 const CHUNK_BYTES: usize = 1 << 20;
+const CHUNKS_IN_FLIGHT: usize = 16;
+
+/// A timeout is slept in this many parts. A runtime that was blocked then loses only one of them,
+/// and has the rest to pick up the answer that is waiting for it.
+const SLICES: u32 = 5;
+/// A backend that makes progress has this many timeouts to answer.
+const MOST_BUSY_TIMEOUTS: u32 = 10;
 
 /// During an outage, a writer's timeout is the usual one divided by this.
 const OUTAGE_DIVISOR: u32 = 5;
@@ -64,20 +73,12 @@ impl Client {
     }
 
     pub async fn read(&self, names: Vec<Bytes>) -> Result<Vec<Reading>, BackendError> {
-        if names.len() > CHUNK_KEYS {
-            return Box::pin(self.read_in_chunks(names)).await;
+        let read = |names: Vec<_>| self.call(Caller::Reader, names.len(), self.backend.read(names));
+        if names.len() <= CHUNK_KEYS {
+            return read(names).await;
         }
-        self.call(Caller::Reader, names.len(), self.backend.read(names))
-            .await
-    }
-
-    async fn read_in_chunks(&self, names: Vec<Bytes>) -> Result<Vec<Reading>, BackendError> {
-        let mut readings = Vec::with_capacity(names.len());
-        for chunk in names.chunks(CHUNK_KEYS) {
-            let call = self.backend.read(chunk.to_vec());
-            readings.extend(self.call(Caller::Reader, chunk.len(), call).await?);
-        }
-        Ok(readings)
+        let chunks = Vec::from_iter(names.chunks(CHUNK_KEYS).map(<[_]>::to_vec));
+        all_of(chunks.into_iter().map(read)).await
     }
 
     pub async fn apply(
@@ -85,16 +86,23 @@ impl Client {
         caller: Caller,
         steps: Vec<Step>,
     ) -> Result<Vec<Reply>, BackendError> {
-        let (mut steps, mut replies) = (steps.into_iter(), Vec::new());
-        while let Some(chunk) = next_chunk(&mut steps) {
-            let count = chunk.len();
-            replies.extend(self.call(caller, count, self.backend.apply(chunk)).await?);
+        let apply = |steps: Vec<_>| self.call(caller, steps.len(), self.backend.apply(steps));
+        if !steps.is_empty() && chunk_len(&steps) == steps.len() {
+            return apply(steps).await;
         }
-        Ok(replies)
+        let mut rest = steps.into_iter();
+        let chunks = std::iter::from_fn(|| {
+            let len = chunk_len(rest.as_slice());
+            (len > 0).then(|| rest.by_ref().take(len).collect())
+        });
+        all_of(chunks.map(apply)).await
     }
 
     pub async fn ping(&self, key: Bytes) -> Result<(), BackendError> {
-        within(self.timeout, self.backend.ping(key)).await
+        let answer = self.wait(Caller::Background, self.timeout, self.backend.ping(key));
+        answer
+            .await
+            .unwrap_or_else(|_| Err(timed_out(self.timeout)))
     }
 
     async fn call<T>(
@@ -105,13 +113,16 @@ impl Client {
     ) -> Result<Vec<T>, BackendError> {
         let is_shortened = caller == Caller::Writer && self.health.is(Health::Down);
         let timeout = self.timeout / if is_shortened { OUTAGE_DIVISOR } else { 1 };
-        let error = match within(timeout, call).await {
-            Ok(answers) if answers.len() == expected => return Ok(answers),
-            Ok(answers) => BackendError::new(
+        let error = match self.wait(caller, timeout, call).await {
+            Ok(Ok(answers)) if answers.len() == expected => return Ok(answers),
+            Ok(Ok(answers)) => BackendError::new(
                 BackendErrorKind::Other,
                 format_args!("{} answers to {expected} requests", answers.len()),
             ),
-            Err(error) => error,
+            Ok(Err(error)) => error,
+            // Not an outage: the connection may yet be made.
+            Err(Delay::Connecting) => return Err(timed_out(timeout)),
+            Err(_) => timed_out(timeout),
         };
         // A distant backend fails every shortened call, and must be able to recover all the same.
         if !is_shortened {
@@ -119,6 +130,28 @@ impl Client {
         }
         self.distrust(&error);
         Err(error)
+    }
+
+    /// Awaits `call` for one `timeout`, and for more while the backend has a reason to be late.
+    async fn wait<T>(
+        &self,
+        caller: Caller,
+        timeout: Duration,
+        mut call: BackendFuture<'_, T>,
+    ) -> Result<Result<T, BackendError>, Delay> {
+        let mut busy = 0;
+        loop {
+            for _ in 0..SLICES {
+                if let Ok(answer) = tokio::time::timeout(timeout / SLICES, &mut call).await {
+                    return Ok(answer);
+                }
+            }
+            match self.backend.reason_for_delay(timeout) {
+                Delay::Connecting if caller != Caller::Reader => {}
+                Delay::Busy if busy + 1 < MOST_BUSY_TIMEOUTS => busy += 1,
+                reason => return Err(reason),
+            }
+        }
     }
 
     /// Tells this process's near cache of a write at once, ahead of the backend's report.
@@ -161,25 +194,27 @@ impl Client {
     }
 }
 
-async fn within<T>(timeout: Duration, call: BackendFuture<'_, T>) -> Result<T, BackendError> {
-    let late = |_| {
-        let message = format!("the cache backend did not answer within {timeout:?}");
-        BackendError::new(BackendErrorKind::Timeout, message)
-    };
-    tokio::time::timeout(timeout, call).await.map_err(late)?
+fn timed_out(timeout: Duration) -> BackendError {
+    let message = format!("the cache backend did not answer within {timeout:?}");
+    BackendError::new(BackendErrorKind::Timeout, message)
 }
 
-fn next_chunk(steps: &mut impl Iterator<Item = Step>) -> Option<Vec<Step>> {
-    let mut chunk = Vec::with_capacity(steps.size_hint().0.min(CHUNK_KEYS));
+/// Sends several chunks at a time, so that a distant backend's round trips do not add up.
+fn all_of<'a, T: Send + 'a>(
+    chunks: impl Iterator<Item: Future<Output = Result<Vec<T>, BackendError>> + Send> + Send + 'a,
+) -> BackendFuture<'a, Vec<T>> {
+    Box::pin(stream::iter(chunks).buffered(CHUNKS_IN_FLIGHT).try_concat())
+}
+
+/// How many of the first steps go in one call.
+fn chunk_len(steps: &[Step]) -> usize {
     let mut bytes = 0;
-    while chunk.len() < CHUNK_KEYS
-        && bytes < CHUNK_BYTES
-        && let Some(step) = steps.next()
-    {
+    let fits = |step: &&Step| {
+        let has_room = bytes < CHUNK_BYTES;
         if let Action::Fill { value, .. } = &step.action {
             bytes += value.body.len();
         }
-        chunk.push(step);
-    }
-    (!chunk.is_empty()).then_some(chunk)
+        has_room
+    };
+    steps.iter().take(CHUNK_KEYS).take_while(fits).count()
 }

@@ -41,9 +41,14 @@ pub(super) async fn commit<T: DatabaseTransaction>(
         Err(CommitError::RolledBack(_)) => Outcome::RolledBack,
         Err(_) => Outcome::Unknown,
     };
-    // If the outcome is unknown, the commit may still land, so the fences are not released.
-    let fences = (queue.events.outcome != Outcome::Unknown).then_some(fences);
-    finish(fences, queue.events).await;
+    if queue.events.outcome == Outcome::Unknown {
+        // The commit may have landed, or may still land, so the fences are not released.
+        fences.wait_for_near_caches().await;
+        drop(fences);
+        finish(None, queue.events).await;
+    } else {
+        finish(Some(fences), queue.events).await;
+    }
     committed
 }
 

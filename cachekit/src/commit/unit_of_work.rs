@@ -147,7 +147,7 @@ impl UnitOfWork {
         self.handle.0.lock().as_mut().map(with).unwrap_or_default()
     }
 
-    fn close(&self) -> Queue {
+    pub(super) fn close(&self) -> Queue {
         self.handle.0.lock().take().unwrap_or_default()
     }
 }

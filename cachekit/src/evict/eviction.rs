@@ -143,6 +143,11 @@ impl Target {
         }
     }
 
+    /// The namespace's stamp, in place of more keys than can be evicted one by one.
+    pub fn clear(namespace: &Bytes) -> Self {
+        Self::new(namespace.clone(), "(overflow)")
+    }
+
     /// A copy whose eviction leaves this target's fence standing.
     pub fn with_new_writer(&self) -> Self {
         Self {

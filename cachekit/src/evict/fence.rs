@@ -2,6 +2,7 @@
 //!
 //! All keys are fenced before any is released, or the load of one could copy another's old value.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -12,21 +13,26 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Eviction, Evictor, Target};
 use crate::backend::{Action, BackendError, NewValue, Reply, WriteThrough};
-use crate::client::Caller;
+use crate::client::{CHUNK_KEYS, Caller};
 
 /// A fence is renewed this many times in each of its terms.
 const RENEWALS: u32 = 3;
 /// A server that keeps dropping fences for room has still evicted on each release.
 const MOST_ROUNDS: usize = 4;
 
+/// Past this many keys, the namespace is fenced in their place. No batch of the outbox has more.
+const MOST_KEYS: usize = 128_000;
+
 /// One writer's fence on some keys of one cache.
 pub(super) struct Fence {
     pub evictor: Arc<Evictor>,
     pub targets: Vec<Target>,
+    /// Present once the namespace stands in for the keys: those of them that still need a floor.
+    floors: Option<Vec<Target>>,
     caller: Caller,
     /// Present while the fence is known to have stood without a gap.
     raised: Option<Raised>,
-    /// The last attempt to raise it failed, and may have landed all the same.
+    /// The last attempt to raise it got no answer, and may have landed all the same.
     is_in_doubt: bool,
     /// How its release ended. `Ok(true)` if it left a value at its first key.
     pub released: Option<Result<bool, BackendError>>,
@@ -45,9 +51,13 @@ struct Raised {
 /// `value` is left at the very first key, if its fence has stood since before the write and no
 /// other write has touched it.
 pub(super) fn release_all(fences: &mut [Fence], value: Option<NewValue>) -> BoxFuture<'_, ()> {
-    let mut value = value.filter(|_| fences.first().is_some_and(Fence::stands));
+    let mut value = value
+        .filter(|_| (fences.first()).is_some_and(|first| first.stands() && first.floors.is_none()));
     // Boxed, since a deeply nested future counts against the user's recursion limit.
     Box::pin(async move {
+        for fence in fences.iter_mut() {
+            fence.released = fence.send_floors().await.err().map(Err);
+        }
         for round in 1..=MOST_ROUNDS {
             // One in doubt is lifted first, since that evicts in a single call.
             let lapsed = unreleased(fences).filter(|fence| !fence.stands() && !fence.is_in_doubt);
@@ -67,7 +77,7 @@ fn unreleased(fences: &mut [Fence]) -> impl Iterator<Item = &mut Fence> {
 
 /// Waits until every strict near cache has heard of the fences or has stopped serving. Returns the
 /// window that it allowed them.
-async fn wait_for_near_caches(fences: &[Fence]) -> Duration {
+pub(super) async fn wait_for_near_caches(fences: &[Fence]) -> Duration {
     let windows = fences.iter().map(|fence| fence.evictor.window.get());
     let window = windows.max().unwrap_or_default();
     let raised = fences.iter().filter_map(|fence| fence.raised);
@@ -85,6 +95,7 @@ impl Fence {
         Self {
             evictor,
             targets: Vec::new(),
+            floors: None,
             caller,
             raised: None,
             is_in_doubt: false,
@@ -119,18 +130,78 @@ impl Fence {
             .is_some_and(|raised| raised.until > Instant::now())
     }
 
+    /// Whether the backend may hold it.
+    pub fn was_sent(&self) -> bool {
+        self.raised.is_some() || self.is_in_doubt
+    }
+
+    /// Every key that is still to be evicted or given its floor.
+    pub fn take_targets(&mut self) -> Vec<Target> {
+        let mut targets = mem::take(&mut self.targets);
+        targets.extend(self.floors.take().into_iter().flatten());
+        targets
+    }
+
+    /// Fences the keys, or the namespace if they are too many to keep fenced.
     pub async fn raise(&mut self) -> Result<(), BackendError> {
+        let (term, began) = (self.evictor.settings.fence_term, Instant::now());
+        if self.targets.len() <= MOST_KEYS {
+            self.send_fences().await?;
+            // Renewals must keep up with a writer's fences. Other fences need only last one round.
+            let allowed = term
+                / if self.caller == Caller::Writer {
+                    RENEWALS
+                } else {
+                    1
+                };
+            if self.targets.len() <= CHUNK_KEYS || began.elapsed() <= allowed {
+                return Ok(());
+            }
+            self.widen_to_namespace();
+        } else {
+            self.widen_to_namespace();
+            self.send_floors().await?;
+        }
+        self.send_fences().await
+    }
+
+    fn widen_to_namespace(&mut self) {
+        let (keys, stamp) = (self.take_targets(), &self.evictor.namespace.stamp);
+        // If the namespace is fenced already, its release must lift that same fence.
+        let fenced = keys.iter().find(|key| key.name == stamp).cloned();
+        let mut clear = fenced.unwrap_or_else(|| Target::clear(stamp));
+        clear.double_delete = keys.iter().filter_map(|key| key.double_delete).max();
+        let floor = |key: Target| {
+            key.version.map(|_| Target {
+                double_delete: None,
+                ..key
+            })
+        };
+        self.floors = Some(keys.into_iter().filter_map(floor).collect());
+        (self.targets, self.raised) = (vec![clear], None);
+        self.evictor.observer.clears_for_overflow();
+    }
+
+    async fn send_floors(&self) -> Result<(), BackendError> {
+        if let Some(keys) = self.floors.as_ref().filter(|keys| !keys.is_empty()) {
+            let floor = |_: &Target, floor| Action::Floor(floor);
+            self.evictor.send(self.caller, keys, floor).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_fences(&mut self) -> Result<(), BackendError> {
         let term = self.evictor.settings.fence_term;
         let until = Instant::now() + term;
-        self.raised = None;
+        (self.raised, self.is_in_doubt) = (None, true);
         let fence = |target: &Target, floor| Action::Fence {
             writer: target.writer,
             term,
             floor,
         };
-        let replies = self.evictor.send(self.caller, &self.targets, fence).await;
-        self.is_in_doubt = replies.is_err();
-        if let Some(&Reply::Raised { seal }) = replies?.first() {
+        let replies = self.evictor.send(self.caller, &self.targets, fence).await?;
+        self.is_in_doubt = false;
+        if let Some(&Reply::Raised { seal }) = replies.first() {
             self.raised = Some(Raised {
                 acknowledged: Instant::now(),
                 until,

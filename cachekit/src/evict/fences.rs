@@ -1,6 +1,5 @@
 //! One write's fences, and what is owed when the write or the backend fails.
 
-use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use futures_util::future::{BoxFuture, Either, join_all, select};
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::fence::{Fence, release_all};
+use super::fence::{Fence, release_all, wait_for_near_caches};
 use super::{Addressed, Due, Target};
 use crate::backend::{BackendError, NewValue, Reply};
 use crate::client::Caller;
@@ -27,8 +26,8 @@ pub(crate) struct Fences {
 #[derive(Clone, Copy)]
 enum Stage {
     NotBegun,
-    /// It may land at any time.
-    Running,
+    /// It began then, and may land at any time.
+    Running(Instant),
     Over,
 }
 
@@ -66,13 +65,13 @@ impl Fences {
         // Boxed, to keep it out of the code made for each writer.
         Box::pin(async move {
             join_all(self.each.iter_mut().map(raise_and_report)).await;
-            self.stage = Stage::Running;
             self
         })
     }
 
     /// Runs `write`, renewing the fences meanwhile.
     pub async fn hold<F: Future>(&mut self, write: F) -> F::Output {
+        self.stage = Stage::Running(Instant::now());
         let renewals = async { join_all(self.each.iter_mut().map(Fence::renew_for_ever)).await };
         // Not `select!`, which would keep the output across an await and need it to be `Send`.
         let (write, renewals) = (pin!(write), pin!(renewals));
@@ -81,6 +80,20 @@ impl Fences {
             Either::Right((_, write)) => write,
         };
         write.await
+    }
+
+    /// Waits until no strict near cache can serve the keys. `release` does so by itself.
+    pub async fn wait_for_near_caches(&self) {
+        wait_for_near_caches(&self.each).await;
+    }
+
+    /// The write returned an error, and may land all the same. One that failed quickly is unlikely
+    /// to, so the fences stay only for as long again as it ran.
+    pub fn fail(mut self) {
+        if let Stage::Running(began) = self.stage {
+            let keep = |fence| keep_for_unknown_outcome(fence, began.elapsed());
+            self.each.iter_mut().for_each(keep);
+        }
     }
 
     /// The write is over: evicts, and lifts the fences. Finishes even if it is dropped.
@@ -133,37 +146,49 @@ async fn raise_and_report(fence: &mut Fence) {
 
 /// Reports how the eviction went, and hands what is left to do to the worker.
 fn conclude(fence: &mut Fence, failure: Option<BackendError>, began: Instant) {
-    let (evictor, targets) = (&fence.evictor, mem::take(&mut fence.targets));
+    let (targets, evictor) = (fence.take_targets(), &fence.evictor);
     evictor.schedule_double_deletes(&targets, Duration::ZERO);
     let Some(cause) = failure else {
         return evictor.report(Event::Evict(Evicted::Done), &targets, began);
     };
     evictor.report(Event::Evict(Evicted::Failed), &targets, began);
-    evictor.schedule(targets, Due::Owed);
+    evictor.schedule(targets, Due::Owed, Evicted::Retried);
     // After queueing, in case trust has returned since the failure.
     evictor.client.distrust(&cause);
+}
+
+/// Keeps the fence for `kept`, or until its deadline, and evicts again from then on.
+fn keep_for_unknown_outcome(fence: &mut Fence, kept: Duration) {
+    let (stands, evictor) = (fence.stands(), fence.evictor.clone());
+    let (term, targets) = (evictor.settings.fence_term, fence.take_targets());
+    let first_repeat = kept.saturating_mul(2).min(term);
+    (evictor.queue).repeat(&targets, first_repeat, &evictor.namespace.stamp);
+    evictor.schedule_double_deletes(&targets, kept.min(term));
+    if !stands {
+        let copies = targets.iter().map(Target::with_new_writer).collect();
+        evictor.schedule(copies, Due::Owed, Evicted::Retried);
+    }
+    if kept < term {
+        evictor.schedule(targets, Due::At(Instant::now() + kept), Evicted::Repeated);
+    }
+    evictor.start_worker();
 }
 
 impl Drop for Fences {
     fn drop(&mut self) {
         for fence in self.each.iter_mut().filter(|f| !f.targets.is_empty()) {
-            let _in_callers_span = self.span.enter();
-            let (targets, evictor) = (mem::take(&mut fence.targets), &fence.evictor);
+            let (_in_callers_span, evictor) = (self.span.enter(), fence.evictor.clone());
             match self.stage {
-                Stage::NotBegun => {}
-                // The write may land until the fence's deadline, so the fence stays.
-                Stage::Running => {
-                    let term = evictor.settings.fence_term;
-                    evictor.schedule_double_deletes(&targets, term);
-                    if !fence.stands() {
-                        let copies = || targets.iter().map(Target::with_new_writer).collect();
-                        evictor.schedule(copies(), Due::At(Instant::now() + term));
-                        evictor.schedule(copies(), Due::Owed);
-                    }
+                Stage::NotBegun if !fence.was_sent() => {}
+                // Nothing was written, so the fence need not keep the keys out of the cache.
+                Stage::NotBegun => {
+                    let now = Due::At(Instant::now());
+                    evictor.schedule(fence.take_targets(), now, Evicted::Repeated);
                 }
+                Stage::Running(_) => keep_for_unknown_outcome(fence, Duration::MAX),
                 Stage::Over => {
-                    evictor.schedule_double_deletes(&targets, Duration::ZERO);
-                    evictor.schedule(targets, Due::Owed);
+                    evictor.schedule_double_deletes(&fence.targets, Duration::ZERO);
+                    evictor.schedule(fence.take_targets(), Due::Owed, Evicted::Retried);
                 }
             }
         }

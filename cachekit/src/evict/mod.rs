@@ -8,6 +8,7 @@ mod eviction;
 mod fence;
 mod fences;
 mod queue;
+mod repeats;
 mod window;
 mod worker;
 
@@ -138,12 +139,12 @@ impl Evictor {
         Floor { version, life }
     }
 
-    fn schedule(self: &Arc<Self>, targets: Vec<Target>, due: Due) {
+    fn schedule(self: &Arc<Self>, targets: Vec<Target>, due: Due, label: Evicted) {
         if targets.is_empty() {
             return;
         }
-        if self.queue.push(targets, due, &self.namespace.stamp) {
-            self.observer.queue_overflowed();
+        if self.queue.push(targets, due, label, &self.namespace.stamp) {
+            self.observer.clears_for_overflow();
         }
         self.start_worker();
     }
@@ -158,7 +159,11 @@ impl Evictor {
             }
         }
         for (delay, targets) in by_delay {
-            self.schedule(targets, Due::At(Instant::now() + after + delay));
+            self.schedule(
+                targets,
+                Due::At(Instant::now() + after + delay),
+                Evicted::DoubleDelete,
+            );
         }
     }
 

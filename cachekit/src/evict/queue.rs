@@ -1,4 +1,4 @@
-//! Evictions that are still to be made: retries and double deletes.
+//! Evictions that are still to be made: retries, double deletes and repeats.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,10 +12,14 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::Target;
+use super::repeats::Repeats;
+use crate::observe::Evicted;
 use crate::protocol::nonce;
 
-/// Past these many keys, a clear of the namespace stands in for further ones.
-const MOST_OWED: usize = 50_000;
+/// What one round trip carries. Owed keys must all be fenced within the grace that other instances
+/// allow after an outage, so past this many a clear of the namespace stands in for further ones.
+const MOST_OWED: usize = 8_000;
+/// The same limit for keys that are due later, which only bounds memory.
 const MOST_DELAYED: usize = 250_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +31,8 @@ pub(super) enum Due {
 
 pub(super) struct Job {
     pub targets: Vec<Target>,
+    /// How it is reported.
+    pub label: Evicted,
     pub span: Span,
 }
 
@@ -43,6 +49,7 @@ pub(super) struct RetryQueue {
 #[derive(Default)]
 struct State {
     jobs: BTreeMap<JobId, Arc<Job>>,
+    repeats: Repeats,
     serials: u64,
     owed: usize,
     delayed: usize,
@@ -73,37 +80,83 @@ impl State {
         (Due::At(*self.clear_at.insert(shared.unwrap_or(latest))), 0)
     }
 
+    /// Returns whether it replaced a job.
+    fn insert(&mut self, id: JobId, targets: Vec<Target>, label: Evicted) -> bool {
+        let (replaced, span) = (self.remove(id).is_some(), Span::current());
+        *self.count(id.0) += targets.len();
+        let job = Job {
+            targets,
+            label,
+            span,
+        };
+        self.jobs.insert(id, Arc::new(job));
+        replaced
+    }
+
     fn remove(&mut self, id: JobId) -> Option<Arc<Job>> {
         let job = self.jobs.remove(&id)?;
         *self.count(id.0) -= job.targets.len();
         Some(job)
     }
-}
 
-impl RetryQueue {
-    /// If `targets` do not fit, queues `namespace` instead. Returns whether that is a new clear.
-    pub fn push(&self, mut targets: Vec<Target>, due: Due, namespace: &Bytes) -> bool {
-        let mut state = self.state.lock();
+    /// Queues `targets` if they fit, and otherwise gives them back.
+    fn push(&mut self, targets: Vec<Target>, due: Due, label: Evicted) -> Option<Vec<Target>> {
         let most = if due == Due::Owed {
             MOST_OWED
         } else {
             MOST_DELAYED
         };
-        let fits = *state.count(due) + targets.len() <= most;
-        let id = if fits {
-            state.new_id(due)
-        } else {
-            targets = vec![Target::new(namespace.clone(), "(overflow)")];
-            state.overflow_id(due)
-        };
-        let replaced = state.remove(id).is_some();
-        *state.count(due) += targets.len();
-        let span = Span::current();
-        state.jobs.insert(id, Arc::new(Job { targets, span }));
-        if state.jobs.keys().next() == Some(&id) {
+        if *self.count(due) + targets.len() > most {
+            return Some(targets);
+        }
+        if !targets.is_empty() {
+            let id = self.new_id(due);
+            self.insert(id, targets, label);
+        }
+        None
+    }
+
+    fn next_due(&self) -> Option<Due> {
+        let job = self.jobs.keys().next().map(|(due, _)| *due);
+        job.into_iter()
+            .chain(self.repeats.next_due().map(Due::At))
+            .min()
+    }
+}
+
+impl RetryQueue {
+    /// If `targets` do not fit, queues `namespace` instead. Returns whether that is a new clear.
+    pub fn push(&self, targets: Vec<Target>, due: Due, label: Evicted, namespace: &Bytes) -> bool {
+        self.change(|state| {
+            let Some(mut left_out) = state.push(targets, due, label) else {
+                return false;
+            };
+            // A clear leaves no floors, so those follow it.
+            left_out.retain(|target| target.version.is_some());
+            state.push(left_out, due.max(Due::At(Instant::now())), label);
+            let (id, clear) = (state.overflow_id(due), Target::clear(namespace));
+            !state.insert(id, vec![clear], label)
+        })
+    }
+
+    /// See [`Repeats::add`].
+    pub fn repeat(&self, targets: &[Target], after: Duration, namespace: &Bytes) {
+        self.change(|state| state.repeats.add(targets, after, namespace));
+    }
+
+    /// The keys that are still being repeated.
+    pub fn repeating(&self) -> Vec<Target> {
+        self.state.lock().repeats.all()
+    }
+
+    /// Wakes the worker if `change` makes something due sooner.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let (before, output) = (state.next_due(), change(&mut state));
+        if state.next_due() != before {
             self.changed.notify_one();
         }
-        !fits && !replaced
+        output
     }
 
     pub fn pending(&self) -> usize {
@@ -111,10 +164,23 @@ impl RetryQueue {
         state.owed + state.delayed
     }
 
-    /// The jobs stay queued until they are [finished](Self::finish), so nothing can lose them.
+    /// The first jobs that are due, about one round trip's worth. They stay queued until they are
+    /// [finished](Self::finish), so nothing can lose them.
     pub fn due(&self) -> Vec<(JobId, Arc<Job>)> {
-        let state = self.state.lock();
-        let due = state.jobs.range(..=(Due::At(Instant::now()), u64::MAX));
+        let (mut state, now) = (self.state.lock(), Due::At(Instant::now()));
+        // Not while other jobs wait, or an outage would pile up every repeat of each key.
+        if state.jobs.keys().next().is_none_or(|(due, _)| *due > now) {
+            let (id, repeats) = (state.new_id(now), state.repeats.take_due(MOST_OWED));
+            if !repeats.is_empty() {
+                state.insert(id, repeats, Evicted::Repeated);
+            }
+        }
+        let mut keys = 0;
+        let due = state.jobs.range(..=(now, u64::MAX)).take_while(|(_, job)| {
+            let is_first = keys == 0;
+            keys += job.targets.len();
+            is_first || keys <= MOST_OWED
+        });
         due.map(|(id, job)| (*id, job.clone())).collect()
     }
 
@@ -167,8 +233,8 @@ impl RetryQueue {
     ) -> Option<Instant> {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.worker.take_if(|(id, _)| *id == worker)?;
-        let next = match state.jobs.keys().next() {
-            Some(&(Due::At(at), _)) => at,
+        let next = match state.next_due() {
+            Some(Due::At(at)) => at,
             None if may_end() => return None,
             _ => now,
         };

@@ -25,6 +25,8 @@ const SHUTDOWN_POLL: Duration = Duration::from_millis(5);
 impl Evictor {
     pub async fn shutdown(self: &Arc<Self>) {
         let began = Instant::now();
+        // A statement may have landed since the last repeat, and there will be no next one.
+        self.schedule(self.queue.repeating(), Due::At(began), Evicted::Repeated);
         let unfinished = || self.open_fences.load(SeqCst) + self.pending();
         while unfinished() > 0 {
             if began.elapsed() >= SHUTDOWN_LIMIT {
@@ -93,10 +95,7 @@ impl Worker {
             return false;
         }
         for (id, job) in &due {
-            let event = Event::Evict(match id.0 {
-                Due::Owed => Evicted::Retried,
-                Due::At(_) => Evicted::DoubleDelete,
-            });
+            let event = Event::Evict(job.label);
             (job.span).in_scope(|| evictor.report(event, &job.targets, began));
             evictor.queue.finish(*id, job);
         }

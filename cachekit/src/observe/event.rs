@@ -51,6 +51,8 @@ pub(crate) enum Evicted {
     Failed,
     Retried,
     DoubleDelete,
+    /// After a write whose outcome is unknown.
+    Repeated,
 }
 
 impl Event {
@@ -69,6 +71,7 @@ impl Event {
             Self::Evict(Evicted::Failed) => ("cache_evict", "failed"),
             Self::Evict(Evicted::Retried) => ("cache_evict", "retried"),
             Self::Evict(Evicted::DoubleDelete) => ("cache_evict", "double_delete"),
+            Self::Evict(Evicted::Repeated) => ("cache_evict", "repeated"),
         }
     }
 }

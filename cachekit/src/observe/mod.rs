@@ -217,12 +217,12 @@ impl Observer {
         );
     }
 
-    pub fn queue_overflowed(&self) {
+    pub fn clears_for_overflow(&self) {
         tracing::warn!(
             target: "cachekit",
             namespace = &*self.namespace,
             instance = %self.instance,
-            "too many evictions are pending: the namespace will be cleared instead",
+            "too many keys to evict one by one: the namespace will be cleared instead",
         );
     }
 

@@ -87,7 +87,7 @@ impl Recording {
         self.keys(|event| matches!(event, Event::Load(_)))
     }
 
-    /// The keys that were evicted, double deletes included. A tag has `#` before it, and
+    /// The keys that were evicted, double deletes and repeats included. A tag has `#` before it, and
     /// [`clear`](crate::Cache::clear) is `#` alone.
     pub fn evictions(&self) -> Vec<String> {
         self.keys(|event| matches!(event, Event::Evict(how) if how != Evicted::Failed))

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::classify::{Class, Purpose, Wanted, classify};
 use super::leases::{self, Leases};
-use super::sharing::LoadId;
+use super::sharing::{Ended, LoadId};
 use super::slot::{Hit, Reloading, Slot, State};
 use super::stamps::TagList;
 use super::wait::Waiter;
@@ -363,9 +363,16 @@ impl<'a> Lookup<'a> {
                 }
                 _ => {}
             }
-            // Waiters must not be given what a lagging replica returned: they look for themselves.
-            if let Some(leader) = leader.filter(|_| reply != Some(Reply::Older)) {
-                leader.share(|| self.call.value_type.share(row.value?));
+            let end = match reply {
+                Some(Reply::Older) => Ended::BelowFloor,
+                _ => Ended::Loaded,
+            };
+            if let Some(leader) = leader {
+                leader.share(|| {
+                    end(row
+                        .value
+                        .and_then(|value| self.call.value_type.share(value)))
+                });
             }
         }
         if !replaced.is_empty() {
@@ -449,6 +456,13 @@ impl<'a> Lookup<'a> {
             return;
         };
         (self.call).counters(|counters| counters.load_ended(began.elapsed()));
+        for leader in self
+            .slots
+            .iter_mut()
+            .filter_map(|slot| slot.leader.as_mut())
+        {
+            leader.has_failed = how == Loaded::Error;
+        }
         for (nth, place) in self.missing().enumerate() {
             let version = rows.get(nth).and_then(|(_, row)| row.version);
             (self.call).report(

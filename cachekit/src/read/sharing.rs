@@ -36,12 +36,20 @@ impl LoadId {
 }
 
 pub(super) struct SharedLoad {
-    /// `None` if the load gave nothing to share.
-    pub result: SetOnce<Option<Cached>>,
+    pub end: SetOnce<Ended>,
     /// How many loads had begun before it.
     pub number: u64,
     /// When a load with no lease may be overtaken by a second one.
     pub overdue: Instant,
+}
+
+pub(super) enum Ended {
+    Loaded(Cached),
+    /// The row is missing or older than the key's floor. It may be a lagging replica's, so it goes
+    /// only to callers whose own load would have begun no later.
+    BelowFloor(Cached),
+    Failed,
+    Cancelled,
 }
 
 #[derive(Default)]
@@ -74,7 +82,7 @@ impl SharedLoads {
             Some(load) if load.overdue > Instant::now() => return Err(load.clone()),
             _ => {
                 let load = Arc::new(SharedLoad {
-                    result: SetOnce::new(),
+                    end: SetOnce::new(),
                     number: self.begun.fetch_add(1, SeqCst),
                     overdue,
                 });
@@ -86,6 +94,7 @@ impl SharedLoads {
             loads: self,
             id: Some(id),
             load,
+            has_failed: false,
         }))
     }
 }
@@ -95,13 +104,14 @@ pub(super) struct Leader<'a> {
     loads: &'a SharedLoads,
     id: Option<LoadId>,
     load: Arc<SharedLoad>,
+    pub has_failed: bool,
 }
 
 impl Leader<'_> {
-    /// Calls `value` only if somebody is waiting.
-    pub fn share(mut self, value: impl FnOnce() -> Cached) {
+    /// Calls `end` only if somebody is waiting.
+    pub fn share(mut self, end: impl FnOnce() -> Ended) {
         if self.close() {
-            _ = self.load.result.set(Some(value()));
+            _ = self.load.end.set(end());
         }
     }
 
@@ -124,7 +134,12 @@ impl Leader<'_> {
 impl Drop for Leader<'_> {
     fn drop(&mut self) {
         if self.close() {
-            _ = self.load.result.set(None);
+            let has_failed = self.has_failed || std::thread::panicking();
+            _ = self.load.end.set(if has_failed {
+                Ended::Failed
+            } else {
+                Ended::Cancelled
+            });
         }
     }
 }

@@ -1,37 +1,52 @@
-//! Waiting for other callers' loads, and knowing when to stop.
+//! Waiting for other callers' loads.
+//!
+//! A call waits for as long as some load may still give it a value. When a load is overdue, one
+//! waiter starts another, so loads grow with time and not with the number of callers.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures_util::future::select_all;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::sharing::{LoadId, SharedLoad};
+use super::sharing::{Ended, LoadId, SharedLoad};
 use super::slot::{Slot, State};
 use super::{Call, Stamps};
 use crate::backend::Token;
 use crate::context::Load;
 use crate::erased::Cached;
 
-/// No caller waits longer than this many lease terms in all.
-const MOST_TERMS: u32 = 3;
-/// After this many loads that left it nothing, a caller runs the function itself. Errors cannot be
-/// shared, so a herd would otherwise take its turns one at a time.
-const MOST_SETBACKS: u32 = 3;
+/// After this many leases that left it nothing, or this many lease terms, a call no longer counts
+/// on other instances.
+const MOST_LEASES: u32 = 3;
+/// After this many loads that failed, a call runs the function itself. An error cannot be shared,
+/// so a herd would otherwise take its turns one at a time.
+const MOST_FAILURES: u32 = 3;
 
 /// Another instance's load is polled at a quarter of the time waited so far, within these bounds.
 const POLL_SHORTEST: Duration = Duration::from_millis(1);
 const POLL_LONGEST: Duration = Duration::from_millis(100);
 
 /// One call's history of waiting.
+#[derive(Default)]
 pub(super) struct Waiter {
     /// The number of the first load that began after this call did.
     arrived: u64,
     optional: bool,
-    setbacks: u32,
+    lost_leases: u32,
+    failures: u32,
     has_waited: bool,
-    /// The lease that it last waited for, by the key's place.
-    awaited: HashMap<usize, Token>,
+    /// By the key's place.
+    keys: HashMap<usize, Awaited>,
+}
+
+#[derive(Default)]
+struct Awaited {
+    /// The lease that was last seen at the key.
+    token: Option<Token>,
+    /// Loads in this process, and whether this call has seen each one's lease in the backend.
+    loads: Vec<(Arc<SharedLoad>, bool)>,
 }
 
 impl Waiter {
@@ -39,9 +54,7 @@ impl Waiter {
         Self {
             arrived,
             optional,
-            setbacks: 0,
-            has_waited: false,
-            awaited: HashMap::default(),
+            ..Self::default()
         }
     }
 
@@ -53,108 +66,125 @@ impl Waiter {
         slots: &mut [Slot<'a>],
         stamps: &Stamps,
     ) -> Option<Vec<(usize, Cached)>> {
-        let gives_up = call.began + call.options.lease * MOST_TERMS;
-        let (mut is_unleased, mut must_load, mut setback) = (true, false, false);
-        for (place, slot) in slots.iter().enumerate().filter(|(_, s)| !s.is_served()) {
-            is_unleased &= matches!(slot.state, State::Unleased(_));
-            match slot.state {
-                State::Held { token, .. } => {
-                    setback |= (self.awaited.insert(place, token)).is_some_and(|t| t != token);
-                }
-                State::Unread => setback = true,
-                _ => must_load = true,
-            }
-        }
-        self.setbacks += u32::from(setback);
         // The function runs only once, and two calls that waited while they held leases could be
         // waiting for each other.
-        if (must_load && !is_unleased)
-            || self.setbacks >= MOST_SETBACKS
-            || Instant::now() >= gives_up
-            || (slots.iter()).any(|slot| !slot.is_served() && Load::is_running_for(&slot.name))
-        {
+        let must_load = |slot: &Slot<'_>| {
+            matches!(slot.state, State::Leased(_) | State::Alone(_))
+                || (!slot.is_served() && Load::is_running_for(&slot.name))
+        };
+        if self.failures >= MOST_FAILURES || slots.iter().any(must_load) {
             return None;
         }
-        match is_unleased {
-            true => self.wait_unleased(call, slots, gives_up).await,
-            false => Some(self.wait_for_leases(call, slots, stamps, gives_up).await),
+        self.note_lost_leases(slots);
+        let is_unleased = |slot: &Slot<'_>| matches!(slot.state, State::Unleased(_));
+        let is_overdue = call.began.elapsed() >= call.options.lease * MOST_LEASES;
+        let until =
+            if self.lost_leases >= MOST_LEASES || is_overdue || slots.iter().any(is_unleased) {
+                self.lead_or_follow(call, slots)?
+            } else if let Some(until) = self.follow_leases(call, slots, stamps) {
+                until
+            } else {
+                return Some(Vec::new());
+            };
+        if !std::mem::replace(&mut self.has_waited, true) {
+            call.counters(|counters| counters.waited());
         }
+        Some(self.results(slots, until).await)
     }
 
-    /// Joins the loads that run in this process, or else sleeps until it is time to poll.
-    async fn wait_for_leases(
+    fn note_lost_leases(&mut self, slots: &[Slot<'_>]) {
+        let mut is_lost = false;
+        for (place, slot) in slots.iter().enumerate() {
+            is_lost |= slot.is_unread();
+            if let State::Held { token, .. } = slot.state {
+                let last = self.keys.entry(place).or_default().token.replace(token);
+                is_lost |= last.is_some_and(|last| last != token);
+            }
+        }
+        self.lost_leases += u32::from(is_lost);
+    }
+
+    /// Follows the leased loads that run in this process. Returns when to read again, if a lease
+    /// is held at all.
+    fn follow_leases(
         &mut self,
         call: &Call<'_>,
         slots: &[Slot<'_>],
         stamps: &Stamps,
-        mut until: Instant,
-    ) -> Vec<(usize, Cached)> {
-        let (now, mut is_held, mut loads) = (Instant::now(), false, Vec::new());
+    ) -> Option<Instant> {
+        let (mut wait, mut is_local) = (None::<Duration>, false);
         for (place, slot) in slots.iter().enumerate() {
-            if let State::Held { token, remaining } = slot.state {
-                (until, is_held) = (until.min(now + remaining.min(call.options.lease)), true);
-                let lease = stamps.digest(slot.era, &slot.tags).map(|d| (token, d));
-                let find = |_| {
-                    call.reader
-                        .loads
-                        .find(&LoadId::new(call, &slot.name, lease))
-                };
-                loads.extend(lease.and_then(find).map(|load| (place, load)));
+            let State::Held { token, remaining } = slot.state else {
+                continue;
+            };
+            wait = Some(wait.unwrap_or(call.options.lease).min(remaining));
+            if let Some(digest) = stamps.digest(slot.era, &slot.tags)
+                && let id = LoadId::new(call, &slot.name, Some((token, digest)))
+                && let Some(load) = call.reader.loads.find(&id)
+            {
+                self.follow(place, load, true);
+                is_local = true;
             }
         }
-        if is_held {
-            self.count_wait(call);
-        }
-        if is_held && loads.is_empty() {
-            let poll = (call.began.elapsed() / 4).clamp(POLL_SHORTEST, POLL_LONGEST);
-            sleep_until(until.min(now + poll)).await;
-        }
-        let mut shared = Vec::new();
-        for (place, load) in loads {
-            shared.extend(self.result(&load, until).await.map(|value| (place, value)));
-        }
-        shared
+        let poll = (call.began.elapsed() / 4).clamp(POLL_SHORTEST, POLL_LONGEST);
+        Some(Instant::now() + if is_local { wait? } else { wait?.min(poll) })
     }
 
-    /// With no lease to prove a load fresh, shares only one that began after this call did.
-    async fn wait_unleased<'a>(
-        &mut self,
-        call: &Call<'a>,
-        slots: &mut [Slot<'a>],
-        gives_up: Instant,
-    ) -> Option<Vec<(usize, Cached)>> {
+    /// Follows the loads that have no lease, and returns when the first is overdue. `None` if some
+    /// key had no such load, so that this call now leads one.
+    fn lead_or_follow<'a>(&mut self, call: &Call<'a>, slots: &mut [Slot<'a>]) -> Option<Instant> {
         let overdue = Instant::now() + call.options.lease;
-        let mut loads: Vec<(usize, Arc<SharedLoad>)> = Vec::new();
+        let mut until = Some(overdue);
         for (place, slot) in slots.iter_mut().enumerate().filter(|(_, s)| !s.is_served()) {
             match (call.reader.loads).lead(LoadId::new(call, &slot.name, None), overdue) {
-                Ok(leader) => slot.leader = Some(leader),
-                Err(load) => loads.push((place, load)),
+                Ok(leader) => (slot.leader, until) = (Some(leader), None),
+                Err(load) => {
+                    until = until.min(Some(load.overdue));
+                    self.follow(place, load, false);
+                }
             }
         }
-        if slots.iter().any(|slot| slot.leader.is_some()) {
-            return None;
-        }
-        self.count_wait(call);
-        let (mut shared, mut setback) = (Vec::new(), false);
-        for (place, load) in loads {
-            let result = self.result(&load, load.overdue.min(gives_up)).await;
-            if load.number >= self.arrived {
-                setback |= result.is_none();
-                shared.extend(result.map(|value| (place, value)));
-            }
-        }
-        self.setbacks += u32::from(setback);
-        Some(shared)
+        until
     }
 
-    async fn result(&self, load: &SharedLoad, until: Instant) -> Option<Cached> {
-        let result = timeout_at(until, load.result.wait()).await.ok()?;
-        result.clone().filter(|row| self.optional || row.is_some())
+    fn follow(&mut self, place: usize, load: Arc<SharedLoad>, saw_lease: bool) {
+        let loads = &mut self.keys.entry(place).or_default().loads;
+        if !loads.iter().any(|(known, _)| Arc::ptr_eq(known, &load)) {
+            loads.push((load, saw_lease));
+        }
     }
 
-    fn count_wait(&mut self, call: &Call<'_>) {
-        if !std::mem::replace(&mut self.has_waited, true) {
-            call.counters(|counters| counters.waited());
+    /// Waits until one load of each followed key has ended, and no longer than `until`.
+    async fn results(&mut self, slots: &[Slot<'_>], until: Instant) -> Vec<(usize, Cached)> {
+        self.keys.retain(|&place, _| !slots[place].is_served());
+        if self.keys.values().all(|key| key.loads.is_empty()) {
+            sleep_until(until).await;
         }
+        let (mut shared, mut has_failed) = (Vec::new(), false);
+        for (&place, key) in self.keys.iter_mut().filter(|(_, k)| !k.loads.is_empty()) {
+            let ends = key.loads.iter().map(|(load, _)| Box::pin(load.end.wait()));
+            _ = timeout_at(until, select_all(ends)).await;
+            let mut value = None;
+            key.loads.retain(|(load, saw_lease)| {
+                // Either proves that no write had returned before this call and after the load began.
+                let began_later = load.number >= self.arrived;
+                match load.end.get() {
+                    None => return true,
+                    _ if !began_later && !saw_lease => {}
+                    Some(Ended::Cancelled) => {}
+                    Some(Ended::BelowFloor(_)) if !began_later => {}
+                    Some(Ended::Loaded(row) | Ended::BelowFloor(row))
+                        if self.optional || row.is_some() =>
+                    {
+                        value = Some(row.clone());
+                    }
+                    Some(_) => has_failed = true,
+                }
+                false
+            });
+            shared.extend(value.map(|value| (place, value)));
+        }
+        self.failures += u32::from(has_failed);
+        shared
     }
 }

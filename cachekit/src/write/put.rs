@@ -4,8 +4,9 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::future::join;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
+use super::writer::run_fenced;
 use crate::backend::{NewValue, Reply};
 use crate::erased::erase;
 use crate::evict::{Eviction, Fences};
@@ -59,12 +60,14 @@ pub(crate) async fn write_through<V: Value, R: Returned<V>>(
     (eviction.keys).splice(..0, key.is_usable().then(|| key.clone()));
     let fences = Fences::new([(call.reader.evictor.clone(), eviction.clone())]);
     // The stamps are read before the write, so that a `clear` during it is not undone.
-    let (mut fences, before) = join(fences.raise(), Before::read(&call, key)).await;
-    let value = match R::split(fences.hold(write).await) {
-        Ok(value) => value,
+    let (fences, before) = join(fences.raise(), Before::read(&call, key)).await;
+    let (fences, value) = match run_fenced(fences, write).await {
+        Ok(written) => written,
         Err(failure) => return failure,
     };
     let row = call.row(key, erase(value.as_ref()));
+    // `None` may mean that the write matched no row, and not that there is none.
+    let before = before.filter(|_| value.is_some());
     release(&call, fences, eviction, before, row).await;
     rejoin(value)
 }
@@ -99,6 +102,12 @@ struct Before {
 impl Before {
     /// Creates the stamps that are missing. `None` if the value is not to be stored.
     async fn read(call: &Call<'_>, key: &Key) -> Option<Self> {
+        // The read may queue behind large values, which must not hold up the write.
+        let limit = call.reader.settings.timeout;
+        timeout(limit, Self::read_stamps(call, key)).await.ok()?
+    }
+
+    async fn read_stamps(call: &Call<'_>, key: &Key) -> Option<Self> {
         (call.uses_cache() && key.is_usable()).then_some(())?;
         let (reader, mut stamps) = (call.reader, call.stamps());
         let names = stamps.names().chain([reader.namespace.entry(key)]);

@@ -1,7 +1,7 @@
 //! A write and its eviction: what `#[evicts]` expands to.
 
 use std::fmt;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use crate::commit::{UnitOfWork, WorkHandle};
@@ -64,13 +64,13 @@ impl<'a, V> Write<'a, V> {
     /// Runs the write and returns its result.
     ///
     /// A write that commits by itself is fenced before `body` and released on success. After an
-    /// error, a panic or a drop its outcome is unknown, and the fence stays until its deadline.
+    /// error, a panic or a drop its outcome is unknown, so its keys are evicted again at doubling
+    /// intervals, for ten minutes.
     pub async fn run<R: Returned<V>>(self, body: impl Future<Output = R>) -> R {
         let (work, eviction) = (self.work.as_ref(), self.eviction);
         let fences = Fences::new(unqueued(work, (self.evictor.clone(), eviction.clone())));
-        let mut fences = fences.raise().await;
-        let value = match R::split(fences.hold(pin!(body)).await) {
-            Ok(value) => value,
+        let (mut fences, value) = match run_fenced(fences.raise().await, pin!(body)).await {
+            Ok(written) => written,
             Err(failure) => return failure,
         };
         if let Some(value) = value.as_ref().filter(|_| !self.amendments.is_empty()) {
@@ -81,6 +81,23 @@ impl<'a, V> Write<'a, V> {
         }
         fences.release(None).await;
         rejoin(value)
+    }
+}
+
+/// Runs a write that commits by itself under its raised `fences`. An `Err` is the write's own.
+pub(super) async fn run_fenced<V, R: Returned<V>>(
+    mut fences: Fences,
+    write: Pin<&mut impl Future<Output = R>>,
+) -> Result<(Fences, Option<V>), R> {
+    // Before the write, which may commit and then fail. Its error need not be `Send`, so nothing
+    // can be awaited after it.
+    fences.wait_for_near_caches().await;
+    match R::split(fences.hold(write).await) {
+        Ok(value) => Ok((fences, value)),
+        Err(failure) => {
+            fences.fail();
+            Err(failure)
+        }
     }
 }
 

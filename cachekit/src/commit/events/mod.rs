@@ -176,6 +176,9 @@ impl EventBus {
 
     /// Delivers `event` from outside a transaction, as one that held nothing else would.
     ///
+    /// Called by a `before_commit` listener, it runs the event's own `before_commit` listeners, and
+    /// leaves the other phases to that listener's transaction.
+    ///
     /// # Errors
     ///
     /// [`CommitError::Vetoed`], if a `before_commit` listener fails.
@@ -185,8 +188,18 @@ impl EventBus {
     ) -> Result<(), CommitError<Infallible>> {
         let mut work = UnitOfWork::new();
         self.publish(&mut work, event);
+        let mut events = work.close().events;
         // Deliver the event even if the caller is cancelled.
-        crate::task::to_completion(work.commit(async { Ok(()) })).await
+        crate::task::to_completion(async move {
+            let allowed = events.before_commit().await;
+            if allowed.is_ok() {
+                events.outcome = Outcome::Committed;
+                events.join_committing();
+            }
+            events.announce().await;
+            allowed.map_err(CommitError::Vetoed)
+        })
+        .await
     }
 
     fn listen<E, F>(

@@ -5,9 +5,18 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 
 use super::{AnyEvent, Listener, ListenerError, Outcome, Phase};
 use crate::task::{spawn, to_completion};
+
+tokio::task_local! {
+    /// Set while a transaction's `before_commit` listeners run.
+    static COMMITTING: Option<Joined>;
+}
+
+/// The events that a transaction's `before_commit` listeners have published.
+type Joined = Arc<Mutex<Vec<Published>>>;
 
 pub(crate) struct Published {
     event: AnyEvent,
@@ -62,6 +71,7 @@ impl Published {
 /// Events that wait for their transaction. However it is dropped, they are announced once.
 pub(crate) struct PendingEvents {
     events: Vec<Published>,
+    joined: Option<Joined>,
     /// What their listeners are told if the transaction ends now.
     pub outcome: Outcome,
 }
@@ -70,6 +80,7 @@ impl Default for PendingEvents {
     fn default() -> Self {
         Self {
             events: Vec::new(),
+            joined: None,
             outcome: Outcome::RolledBack,
         }
     }
@@ -92,29 +103,51 @@ impl PendingEvents {
     }
 
     /// Stops at the first veto.
-    pub async fn before_commit(&self) -> Result<(), ListenerError> {
-        for event in &self.events {
-            for listener in event.listeners.iter() {
-                if listener.phase == Phase::BeforeCommit && !event.undone {
-                    event.call(listener, Outcome::Unknown).await?;
+    pub async fn before_commit(&mut self) -> Result<(), ListenerError> {
+        if self.events.is_empty() {
+            return Ok(());
+        }
+        let joined = self.joined.insert(Joined::default()).clone();
+        let listeners = async {
+            for event in self.events.iter().filter(|event| !event.undone) {
+                for listener in event.listeners.iter() {
+                    if listener.phase == Phase::BeforeCommit {
+                        event.call(listener, Outcome::Unknown).await?;
+                    }
                 }
             }
+            Ok(())
+        };
+        COMMITTING.scope(Some(joined), listeners).await
+    }
+
+    /// Hands the events to the transaction whose `before_commit` listener is running, if one is.
+    pub fn join_committing(&mut self) {
+        if let Ok(Some(joined)) = COMMITTING.try_with(Option::clone) {
+            joined.lock().append(&mut self.take());
         }
-        Ok(())
     }
 
     /// Runs the listeners of the outcome. Finishes even if it is dropped.
     pub async fn announce(mut self) {
         if !self.events.is_empty() {
-            to_completion(deliver(mem::take(&mut self.events), self.outcome)).await;
+            let delivery = deliver(self.take(), self.outcome);
+            to_completion(COMMITTING.scope(None, delivery)).await;
         }
+    }
+
+    fn take(&mut self) -> Vec<Published> {
+        if let Some(joined) = self.joined.take() {
+            self.events.append(&mut joined.lock());
+        }
+        mem::take(&mut self.events)
     }
 }
 
 impl Drop for PendingEvents {
     fn drop(&mut self) {
         if !self.events.is_empty() {
-            spawn(deliver(mem::take(&mut self.events), self.outcome));
+            spawn(deliver(self.take(), self.outcome));
         }
     }
 }
