@@ -17,7 +17,8 @@ pages!(
     migrating,
     observability,
     outbox,
-    redis
+    redis,
+    transactions
 );
 
 #[doc = include_str!("../../README.md")]
