@@ -22,6 +22,31 @@ fn blocks(page: impl AsRef<Path>) -> Vec<(String, String)> {
         .collect()
 }
 
+#[test]
+fn every_rust_example_is_compiled() {
+    let doctests = include_str!("../../src/docs.rs");
+    let (_, listed) = doctests.split_once("\npages!(").unwrap();
+    let listed: Vec<_> = listed
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .collect();
+    let pages = fs::read_dir(checkout().join("docs")).unwrap();
+    let pages = pages.map(|page| page.unwrap().path());
+    let mut not_compiled = Vec::new();
+    for page in pages.chain([checkout().join("README.md")]) {
+        let name = page.file_stem().unwrap().to_str().unwrap();
+        let is_listed = listed.contains(&name) || page.ends_with(GUIDE);
+        for (kind, code) in blocks(&page) {
+            if kind.starts_with("rust") && (!is_listed || kind.contains("ignore")) {
+                not_compiled.push(format!("{name}.md: {}", code.lines().next().unwrap()));
+            }
+        }
+    }
+    assert!(
+        not_compiled.is_empty(),
+        "list each page in tests/src/docs.rs, and mark no example `ignore`: {not_compiled:#?}"
+    );
+}
+
 /// Clones the last commit into `scratch`, and there runs the page's commands that create the
 /// project `name`. Then it writes each example that begins with a file's name to that file.
 fn follow(page: &str, name: &str, scratch: &Scratch) -> Option<PathBuf> {
