@@ -47,11 +47,16 @@ impl Report {
 
 /// The same seeded load on two instances for every strategy.
 fn check(arguments: &str) -> Report {
+    checker(&format!(
+        "run --instances 2 --seconds 3 --reads 20000 --rate 10000 {arguments}"
+    ))
+}
+
+fn checker(arguments: &str) -> Report {
     // Each run keeps the machine busy.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
     let output = Command::new(env!("CARGO_BIN_EXE_checker"))
-        .args("run --instances 2 --seconds 3 --reads 20000 --rate 10000".split(' '))
         .args(arguments.split(' '))
         .output()
         .unwrap();
@@ -87,6 +92,32 @@ fn the_same_load_with_a_double_delete_shows_stale_reads() {
 #[test]
 fn no_read_is_stale_while_instances_are_killed_paused_and_cancelled() {
     check("--faults kill,pause,cancel").assert_never_stale();
+}
+
+#[test]
+fn a_statement_that_outlives_its_writer_is_missed_no_longer_than_it_was_late() {
+    let report = check("--faults slow-statements --seconds 16");
+    report.assert_never_stale();
+    assert!(report.count("late statements") > 0, "{}", report.text);
+}
+
+#[test]
+fn a_strict_near_cache_is_never_stale_after_writers_that_fail() {
+    check("--strategy strict-near --faults failing-writers").assert_never_stale();
+}
+
+#[test]
+fn no_read_is_stale_among_large_values() {
+    check("--faults large-values").assert_never_stale();
+}
+
+#[test]
+fn the_table_has_only_the_rows_and_columns_that_were_asked_for() {
+    let report = checker("table --strategies strict-near --only redis-flush --seconds 0");
+    assert_eq!(report.status, Some(0), "{}", report.text);
+    let table = Vec::from_iter(report.text.lines().filter(|line| line.starts_with('|')));
+    assert_eq!(table[..2], ["| Faults | strict-near |", "|---|---|"]);
+    assert!(table.len() == 3 && table[2].starts_with("| redis-flush | 0 of "));
 }
 
 #[test]

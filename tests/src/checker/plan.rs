@@ -42,6 +42,12 @@ pub enum Fault {
     Pause,
     /// Throughout the run, writes are dropped at a random await
     Cancel,
+    /// Throughout the run, some writers are dropped while their UPDATE waits for a row lock
+    SlowStatements,
+    /// Throughout the run, some writers return an error, before their write or after its commit
+    FailingWriters,
+    /// Throughout the run, some rows are 1 MiB or more
+    LargeValues,
     /// Redis is killed and comes back empty
     RedisRestart,
     /// Redis is killed and comes back from an old snapshot
@@ -92,6 +98,14 @@ pub enum Topology {
 impl Fault {
     pub const OF_INSTANCES: [Self; 3] = [Self::Kill, Self::Pause, Self::Cancel];
 
+    /// The instances bring these about themselves, with no help from the nemesis.
+    pub const OF_WORKLOAD: [Self; 4] = [
+        Self::Cancel,
+        Self::SlowStatements,
+        Self::FailingWriters,
+        Self::LargeValues,
+    ];
+
     /// The faults of Redis and its links from which the default settings recover.
     pub fn of_redis() -> impl Iterator<Item = Self> {
         let all = Self::value_variants().iter().copied();
@@ -118,7 +132,8 @@ impl Fault {
     fn topology(self) -> Option<Topology> {
         use Fault::*;
         match self {
-            Kill | Pause | Cancel | Bypass | ReplicaLag => None,
+            Kill | Pause | Bypass | ReplicaLag => None,
+            Cancel | SlowStatements | FailingWriters | LargeValues => None,
             RedisRestart | RedisSnapshot | RedisFreeze | RedisFlush | RedisFull | RedisReadOnly => {
                 Some(Topology::Standalone)
             }
@@ -132,6 +147,7 @@ impl Fault {
 }
 
 #[derive(Parser, Clone, Debug, Serialize, Deserialize)]
+#[command(args_override_self = true)]
 pub struct Plan {
     #[arg(long, value_enum, default_value_t = Strategy::Cachekit)]
     pub strategy: Strategy,
@@ -168,6 +184,16 @@ impl Plan {
 
     pub fn duration(&self) -> Duration {
         Duration::from_secs(self.seconds)
+    }
+
+    /// A slow statement is safe only while its instance lives and its fence is kept.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let is_of_workload = |fault| Fault::OF_WORKLOAD.contains(fault);
+        anyhow::ensure!(
+            !self.has(Fault::SlowStatements) || self.faults.iter().all(is_of_workload),
+            "slow-statements goes only with cancel, failing-writers and large-values"
+        );
+        Ok(())
     }
 
     pub fn topology(&self) -> anyhow::Result<Topology> {

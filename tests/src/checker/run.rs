@@ -17,6 +17,7 @@ const POLL: Duration = Duration::from_millis(20);
 const OVERTIME: Duration = Duration::from_secs(30 * 60);
 
 pub async fn run(plan: &Plan) -> anyhow::Result<Verdict> {
+    plan.check()?;
     let (streams, history) = Streams::new();
     let (reporter, progress) = watch::channel(Progress::default());
     let judge = Judge::new(plan, now());

@@ -18,6 +18,9 @@ const STRATEGIES: [Strategy; 4] = [
 /// These rows go on until cachekit has made its number of reads.
 const LONG_ROWS: [&[Fault]; 2] = [&[], &Fault::OF_INSTANCES];
 
+/// Time for a statement to land late, and for its row to be read once it must be fresh.
+const SLOW_STATEMENT_SECONDS: u64 = 16;
+
 #[derive(Args, Debug)]
 pub struct Table {
     /// The least time for a cell; controls get half of it
@@ -29,6 +32,9 @@ pub struct Table {
     /// Only the rows that have one of these faults
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Fault>,
+    /// The columns, separated by commas
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = STRATEGIES)]
+    strategies: Vec<Strategy>,
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
@@ -37,21 +43,25 @@ impl Table {
     /// Prints the table as Markdown, and each run's verdict to standard error. Returns whether
     /// cachekit kept its promises and each control was caught.
     pub async fn print(&self) -> anyhow::Result<bool> {
-        println!(
-            "| Faults | {} |",
-            STRATEGIES.map(|name| name.to_string()).join(" | ")
-        );
-        println!("|---|{}", "---|".repeat(STRATEGIES.len()));
+        let names = Vec::from_iter(self.strategies.iter().map(Strategy::to_string));
+        println!("| Faults | {} |", names.join(" | "));
+        println!("|---|{}", "---|".repeat(names.len()));
         let long = LONG_ROWS.map(|faults| (faults.to_vec(), self.reads));
         let short = Fault::of_redis()
-            .chain([Fault::ReplicaLag])
+            .chain([
+                Fault::ReplicaLag,
+                Fault::SlowStatements,
+                Fault::FailingWriters,
+                Fault::LargeValues,
+            ])
             .map(|fault| (vec![fault], 0));
         let mut as_expected = true;
         for (faults, reads) in long.into_iter().chain(short) {
             if !self.only.is_empty() && !self.only.iter().any(|fault| faults.contains(fault)) {
                 continue;
             }
-            let plans = STRATEGIES.map(|strategy| self.plan(strategy, &faults, reads));
+            let plan = |&strategy| self.plan(strategy, &faults, reads);
+            let plans = Vec::from_iter(self.strategies.iter().map(plan));
             let mut row = format!("| {} |", plans[0].fault_names());
             for plan in plans {
                 let mut verdict = run(&plan).await?;
@@ -78,10 +88,15 @@ impl Table {
             true => (self.seconds / 2, 0),
             false => (self.seconds, reads),
         };
+        let least = if faults.contains(&Fault::SlowStatements) {
+            SLOW_STATEMENT_SECONDS
+        } else {
+            0
+        };
         Plan {
             strategy,
             faults: faults.into(),
-            seconds,
+            seconds: seconds.max(least),
             reads,
             seed: self.seed,
             ..Plan::default()

@@ -110,6 +110,8 @@ pub enum Outcome {
     RolledBack,
     /// Cancelled, or given up by the database: it may or may not commit.
     Interrupted,
+    /// Dropped while its statement waits in the database, where it will commit later.
+    StillRunning,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

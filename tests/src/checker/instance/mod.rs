@@ -3,6 +3,7 @@
 
 pub mod follower;
 mod gauges;
+mod slow_writer;
 pub mod workload;
 
 use std::sync::Arc;
@@ -14,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::history::{Actor, Recorder, What};
-use crate::plan::{Plan, Strategy};
-use crate::service::database::Database;
+use crate::plan::{Fault, Plan, Strategy};
+use crate::service::database::{Database, Item};
 use crate::service::{Annotated, CacheAside, Service};
 use workload::Workload;
 
@@ -46,6 +47,9 @@ pub async fn run(assignment: Assignment) -> anyhow::Result<()> {
         replica_url,
         ..
     } = &assignment;
+    if plan.has(Fault::LargeValues) {
+        Item::enlarge_some();
+    }
     let recorder = Recorder::to_stdout(*actor);
     let mut random = fastrand::Rng::with_seed(plan.seed ^ (u64::from(*actor) << 48));
     let database = Database::open(
@@ -58,7 +62,7 @@ pub async fn run(assignment: Assignment) -> anyhow::Result<()> {
     if plan.strategy.is_control() {
         let deletes_twice = plan.strategy == Strategy::DoubleDelete;
         let service = CacheAside::new(&assignment.redis_url, database, deletes_twice);
-        serve(service, plan, &recorder, random).await?;
+        serve(service, &assignment, &recorder, random).await?;
     } else {
         let mut builder = assignment.cache()?;
         // Instances with different settings must work together.
@@ -77,7 +81,7 @@ pub async fn run(assignment: Assignment) -> anyhow::Result<()> {
                 cache: cache.clone(),
                 database,
             },
-            plan,
+            &assignment,
             &recorder,
             random,
         )
@@ -90,12 +94,12 @@ pub async fn run(assignment: Assignment) -> anyhow::Result<()> {
 
 async fn serve(
     service: impl Service,
-    plan: &Plan,
+    Assignment { plan, actor, .. }: &Assignment,
     recorder: &Recorder,
     random: fastrand::Rng,
 ) -> anyhow::Result<()> {
     let workload = Arc::new(Workload::new(service, plan.clone(), recorder.clone()));
-    let tasks = workload.start(random);
+    let tasks = workload.start(*actor, random);
     let mut orders = BufReader::new(tokio::io::stdin()).lines();
     while let Some(order) = orders.next_line().await? {
         workload.is_writing.store(order == START_WRITING, Relaxed);

@@ -10,7 +10,8 @@ use fastrand::Rng;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::history::{Id, Outcome, Promise, Recorder, Sighting, Time, View, What, now};
+use super::slow_writer::{OVERRUNS, first_reserved_row};
+use crate::history::{Actor, Id, Outcome, Promise, Recorder, Sighting, Time, View, What, now};
 use crate::plan::{Fault, Plan, Strategy};
 use crate::service::database::{Item, ROWS, ids_on, shelf_of};
 use crate::service::{Service, Write};
@@ -30,9 +31,9 @@ pub fn pick_row(random: &mut Rng) -> Id {
 }
 
 pub struct Workload<S> {
-    service: S,
+    pub(super) service: S,
     plan: Plan,
-    recorder: Recorder,
+    pub(super) recorder: Recorder,
     pub is_running: AtomicBool,
     pub is_writing: AtomicBool,
 }
@@ -48,13 +49,18 @@ impl<S: Service> Workload<S> {
         }
     }
 
-    pub fn start(self: &Arc<Self>, mut random: Rng) -> JoinSet<()> {
+    pub fn start(self: &Arc<Self>, actor: Actor, mut random: Rng) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         for _ in 0..READERS {
             tasks.spawn(Arc::clone(self).keep_reading(random.fork()));
         }
         for task in 0..WRITERS {
             tasks.spawn(Arc::clone(self).keep_writing(task, random.fork()));
+        }
+        if self.plan.has(Fault::SlowStatements) {
+            for n in 0..OVERRUNS.len() as u8 {
+                tasks.spawn(Arc::clone(self).keep_writing_slowly(actor, n, random.fork()));
+            }
         }
         tasks
     }
@@ -115,7 +121,10 @@ impl<S: Service> Workload<S> {
             Some(item) if !item.is_intact_copy_of(id) => {
                 self.broke(
                     Promise::Fresh,
-                    format!("{view:?} returned {item:?} for row {id}"),
+                    format!(
+                        "{view:?} returned {:.200} for row {id}",
+                        format!("{item:?}")
+                    ),
                 );
             }
             _ => {}
@@ -151,10 +160,14 @@ impl<S: Service> Workload<S> {
     }
 
     fn pick_write(&self, random: &mut Rng) -> Write {
-        let id = pick_row(random);
-        let other = (id + random.i32(1..ROWS)) % ROWS;
+        let rows = first_reserved_row(&self.plan);
+        let id = pick_row(random) % rows;
+        let other = (id + random.i32(1..rows)) % rows;
         let (first, second) = (id.min(other), id.max(other));
+        let fails = self.plan.has(Fault::FailingWriters);
         let write = match random.u16(..1_000) {
+            0..50 if fails => Write::FailBefore(id),
+            50..100 if fails => Write::FailAfter(id),
             0..350 => Write::Update(id),
             350..450 => Write::Rollback(id),
             450..500 => Write::Delete(id),
@@ -162,10 +175,15 @@ impl<S: Service> Workload<S> {
             600..700 => Write::Savepoint(first, second),
             700..850 => Write::Autocommit(id),
             850..999 => Write::Put(id),
+            // A clear would mend the slow writers' rows.
+            _ if rows < ROWS => Write::Put(id),
             _ => Write::Clear(id),
         };
         // The outbox needs a transaction, and a lagging replica needs a version on every write.
-        let has_no_version = matches!(write, Write::UpdateBoth(..) | Write::Clear(_));
+        let has_no_version = matches!(
+            write,
+            Write::UpdateBoth(..) | Write::Clear(_) | Write::FailAfter(_)
+        );
         if (self.plan.strategy == Strategy::Outbox && write.commits_by_itself())
             || (self.plan.has(Fault::ReplicaLag) && has_no_version)
         {
@@ -208,7 +226,7 @@ impl<S: Service> Workload<S> {
         None
     }
 
-    fn broke(&self, promise: Promise, detail: String) {
+    pub(super) fn broke(&self, promise: Promise, detail: String) {
         self.recorder.publish(What::Broke(promise, detail.into()));
     }
 }

@@ -82,7 +82,9 @@ impl Judge {
             }
             What::Deleted { id, version } => self.update(id, event, |row| row.deleted(version)),
             What::Committed { id, version } => {
-                self.update(id, event, |row| row.committed(version, at));
+                let mut is_late = false;
+                self.update(id, event, |row| is_late = row.committed(version, at));
+                self.verdict.late_statements += u64::from(is_late);
             }
             What::WriteEnded { task, id, outcome } => {
                 self.verdict.count_write(outcome);
@@ -93,6 +95,9 @@ impl Judge {
                             version,
                             writer: Some(actor),
                         });
+                    }
+                    if let Outcome::StillRunning = outcome {
+                        row.statement_outlives((actor, task), at);
                     }
                     row.writes_ended(|writer| writer == (actor, task));
                 });

@@ -12,6 +12,11 @@ const EVENTS_KEPT: usize = 4096;
 /// How long after its load a value may reach a caller without having been stored.
 const HANDOVER: Duration = Duration::from_millis(250);
 
+/// A dropped writer's fence stands for at least this long after the write began.
+const FENCE_TERM: Duration = Duration::from_secs(5);
+/// A statement that lands after the fence, `t` after its writer ended, may be stale for `t` and this.
+const LATE_SLACK: Duration = Duration::from_millis(500);
+
 /// No read that begins after `since` may return less than `version`.
 #[derive(Clone, Copy, Debug)]
 pub struct Requirement {
@@ -33,8 +38,10 @@ pub struct Row {
     requirements: VecDeque<Requirement>,
     /// Who is writing, since when.
     open_writes: Vec<((Actor, u8), Time)>,
-    /// Commits whose writer may still be at work.
-    unclaimed: VecDeque<(Time, Version)>,
+    /// Commits whose writer may still be at work, and for how long readers may miss each.
+    unclaimed: VecDeque<(Time, Version, Time)>,
+    /// When the writer of a statement that has yet to land began, and when it ended.
+    running_statement: Option<(Time, Time)>,
     latest_deletion: Version,
     /// Writes and loads, for timelines.
     pub events: VecDeque<Event>,
@@ -60,8 +67,18 @@ impl Row {
         self.latest_deletion = self.latest_deletion.max(version);
     }
 
-    pub fn committed(&mut self, version: Version, at: Time) {
-        self.unclaimed.push_back((at, version));
+    pub fn statement_outlives(&mut self, writer: (Actor, u8), ended: Time) {
+        let write = self.open_writes.iter().find(|(open, _)| *open == writer);
+        self.running_statement = write.map(|&(_, began)| (began, ended));
+    }
+
+    /// Returns whether the commit came after the fence of a writer that had been dropped.
+    pub fn committed(&mut self, version: Version, at: Time) -> bool {
+        let running = self.running_statement.take();
+        let late = running.filter(|(began, _)| at >= began + nanos(FENCE_TERM));
+        let allowance = late.map_or(0, |(_, ended)| at - ended + nanos(LATE_SLACK));
+        self.unclaimed.push_back((at, version, allowance));
+        late.is_some()
     }
 
     /// Promise 2: once all who could have made a commit have returned, died or been cancelled,
@@ -71,9 +88,11 @@ impl Row {
             .open_writes
             .first()
             .map_or(Time::MAX, |&(_, began)| began);
-        while let Some((_, version)) = self.unclaimed.pop_front_if(|(at, _)| *at < oldest_write) {
+        while let Some((_, version, allowance)) =
+            self.unclaimed.pop_front_if(|(at, ..)| *at < oldest_write)
+        {
             self.require(Requirement {
-                since,
+                since: since + allowance,
                 version,
                 writer: None,
             });

@@ -91,6 +91,23 @@ fn a_commit_is_required_once_its_writer_is_dead_and_not_before() {
 }
 
 #[test]
+fn a_statement_that_lands_after_its_fence_may_be_missed_for_as_long_as_it_was_late() {
+    let violations = |landed, read_at| {
+        let (task, id, outcome) = (0, 0, Outcome::StillRunning);
+        let history = [
+            (0, 1, What::WriteBegan { task, id }),
+            (300, 1, What::WriteEnded { task, id, outcome }),
+            (landed, 0, What::Committed { id, version: 2 }),
+            (read_at + 1, 2, read(read_at, 1)),
+        ];
+        judge(&[], history).violations[1]
+    };
+    assert_eq!(violations(4_900, 4_901), 1);
+    assert_eq!(violations(6_300, 12_300), 0);
+    assert_eq!(violations(6_300, 12_900), 1);
+}
+
+#[test]
 fn only_a_fault_that_admits_a_window_excuses_stale_reads_and_only_until_it_is_repaired() {
     let history = |fault| {
         [

@@ -85,6 +85,7 @@ fn describe(event: &Event, origin: Time) -> String {
             Outcome::Returned(version) => format!("writer {task} returns version {version}"),
             Outcome::RolledBack => format!("writer {task} has rolled back"),
             Outcome::Interrupted => format!("writer {task} is interrupted"),
+            Outcome::StillRunning => format!("writer {task} is dropped, and its statement runs on"),
         },
         What::Committed { version, .. } => format!("finds version {version} committed"),
         What::Killed(instance) => format!("has killed instance {instance}"),

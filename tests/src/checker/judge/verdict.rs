@@ -20,6 +20,8 @@ pub struct Verdict {
     pub loads: u64,
     pub writes: u64,
     pub interrupted_writes: u64,
+    /// Statements that landed after their writer's fence had ended.
+    pub late_statements: u64,
     pub faults: u64,
     /// Inside the admitted windows too.
     pub stale_reads: u64,
@@ -50,7 +52,7 @@ impl Verdict {
     pub(super) fn count_write(&mut self, outcome: Outcome) {
         match outcome {
             Outcome::Returned(_) => self.writes += 1,
-            Outcome::Interrupted => self.interrupted_writes += 1,
+            Outcome::Interrupted | Outcome::StillRunning => self.interrupted_writes += 1,
             Outcome::RolledBack => {}
         }
     }
@@ -64,6 +66,7 @@ impl fmt::Display for Verdict {
         writeln!(f, "reads: {}", self.progress.reads)?;
         writeln!(f, "writes: {}", self.writes)?;
         writeln!(f, "interrupted writes: {}", self.interrupted_writes)?;
+        writeln!(f, "late statements: {}", self.late_statements)?;
         writeln!(f, "faults: {}", self.faults)?;
         writeln!(f, "hit rate: {:.1}%", self.hit_rate())?;
         writeln!(f, "slowest read: {:.1?}", self.slowest_read)?;

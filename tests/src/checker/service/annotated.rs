@@ -14,6 +14,9 @@ pub struct Annotated {
     pub database: Database,
 }
 
+/// A writer's error. Unknown to the cache, it tells the checker what was committed.
+struct Failure(sqlx::Result<Vec<Version>>);
+
 #[cache_config(cache = self.cache)]
 impl Annotated {
     #[cached(key = "item:{id}", version = |item| item.version)]
@@ -79,6 +82,20 @@ impl Annotated {
         Ok(Item::new(id, version, false))
     }
 
+    #[evicts(key = "item:{id}", key = "brief:{id}", tags = [shelf_tag(id)], version = |version| *version)]
+    async fn update_slowly(&self, id: Id) -> sqlx::Result<Version> {
+        database::write(&self.database.slow, id, Change::Update).await
+    }
+
+    #[evicts(key = "item:{id}", key = "brief:{id}", tags = [shelf_tag(id)])]
+    async fn fail(&self, id: Id, writes_first: bool) -> Result<(), Failure> {
+        if !writes_first {
+            return Err(Failure(Ok(Vec::new())));
+        }
+        let written = database::write(&self.database.autocommit, id, Change::Update).await;
+        Err(Failure(written.map(|version| vec![version])))
+    }
+
     #[evicts(all)]
     async fn update_and_clear(&self, id: Id) -> sqlx::Result<Version> {
         database::write(&self.database.autocommit, id, Change::Update).await
@@ -140,6 +157,10 @@ impl Annotated {
 }
 
 impl Service for Annotated {
+    fn database(&self) -> &Database {
+        &self.database
+    }
+
     async fn item(&self, id: Id) -> sqlx::Result<Option<Item>> {
         self.find(id).await
     }
@@ -161,6 +182,11 @@ impl Service for Annotated {
             Write::Autocommit(id) => vec![self.update_alone(id).await?],
             Write::Put(id) => vec![self.update_and_store(id).await?.version],
             Write::Clear(id) => vec![self.update_and_clear(id).await?],
+            Write::Slow(id) => vec![self.update_slowly(id).await?],
+            Write::FailBefore(id) | Write::FailAfter(id) => {
+                let outcome = self.fail(id, matches!(write, Write::FailAfter(_))).await;
+                outcome.expect_err("it always fails").0?
+            }
             _ => self.in_transaction(write).await?,
         })
     }

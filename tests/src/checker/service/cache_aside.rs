@@ -77,6 +77,10 @@ impl CacheAside {
 }
 
 impl Service for CacheAside {
+    fn database(&self) -> &Database {
+        &self.database
+    }
+
     async fn item(&self, id: Id) -> sqlx::Result<Option<Item>> {
         self.cached(format!("item:{id}"), TTL, self.database.item(id))
             .await
@@ -107,6 +111,12 @@ impl Service for CacheAside {
 
     async fn write(&self, write: Write) -> sqlx::Result<Vec<Version>> {
         let (ids, change) = match write {
+            Write::FailBefore(_) => return Ok(Vec::new()),
+            Write::Slow(id) => {
+                let version = database::write(&self.database.slow, id, Change::Update).await?;
+                self.evict(&[id]).await;
+                return Ok(vec![version]);
+            }
             Write::Rollback(id) => (vec![id], Change::Draft),
             Write::Delete(id) => (vec![id], Change::Delete),
             Write::Savepoint(id, _) => (vec![id], Change::Update),

@@ -1,12 +1,13 @@
 //! The service's queries, which are the same under every strategy.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{PgExecutor, PgPool};
+use sqlx::{PgExecutor, PgPool, PgTransaction};
 
 use crate::history::{Id, Recorder, Sighting, Version, What, now};
 
@@ -16,6 +17,8 @@ const SHELF_SIZE: Id = 4;
 /// Shorter than a fence's term, as promise 2 asks: a dead writer's statement must not commit
 /// after its fence has lapsed.
 const STATEMENT_TIMEOUT: &str = "3s";
+
+static HAS_LARGE_ROWS: AtomicBool = AtomicBool::new(false);
 
 pub fn shelf_of(id: Id) -> Id {
     id / SHELF_SIZE
@@ -51,9 +54,20 @@ impl Item {
         self.id == id && self.text.len() == Self::text_length(id)
     }
 
+    /// From now on, in this process, three rows are large.
+    pub fn enlarge_some() {
+        HAS_LARGE_ROWS.store(true, Relaxed);
+    }
+
     /// Some rows are long enough to be compressed.
     fn text_length(id: Id) -> usize {
-        if id % 16 == 7 { 2_000 } else { 100 }
+        match (id, HAS_LARGE_ROWS.load(Relaxed)) {
+            (40, true) => 64 << 10,
+            (160, true) => 1 << 20,
+            (220, true) => 3 << 20,
+            _ if id % 16 == 7 => 2_000,
+            _ => 100,
+        }
     }
 }
 
@@ -102,6 +116,8 @@ pub struct Database {
     pub transactions: PgPool,
     /// Apart, since a cancelled `begin` can leave a pooled connection inside a transaction.
     pub autocommit: PgPool,
+    /// With no statement timeout.
+    pub slow: PgPool,
     primary: PgPool,
     /// The primary again, unless the run has a replica.
     replica: PgPool,
@@ -127,10 +143,11 @@ impl Database {
         let writing = reading
             .clone()
             .options([("statement_timeout", STATEMENT_TIMEOUT)]);
-        let primary = pool(reading);
+        let primary = pool(reading.clone());
         Ok(Self {
             transactions: pool(writing.clone()),
             autocommit: pool(writing),
+            slow: pool(reading),
             has_replica: replica.is_some(),
             replica: replica
                 .map(str::parse)
@@ -140,6 +157,14 @@ impl Database {
             recorder,
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
         })
+    }
+
+    /// Makes the row's writers wait until the transaction ends.
+    pub async fn lock(&self, id: Id) -> sqlx::Result<PgTransaction<'static>> {
+        let mut tx = self.slow.begin().await?;
+        let lock = sqlx::query("SELECT FROM versions WHERE id = $1 FOR UPDATE");
+        lock.bind(id).execute(&mut *tx).await?;
+        Ok(tx)
     }
 
     pub async fn item(&self, id: Id) -> sqlx::Result<Option<Item>> {

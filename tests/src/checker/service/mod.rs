@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 pub use annotated::Annotated;
 pub use cache_aside::CacheAside;
-use database::Item;
+use database::{Database, Item};
 
 use crate::history::{Id, Version};
 
@@ -29,6 +29,12 @@ pub enum Write {
     Put(Id),
     /// Updates the row and evicts everything.
     Clear(Id),
+    /// Would commit by itself, but returns an error first, as a failed validation does.
+    FailBefore(Id),
+    /// Commits by itself, and then returns an error.
+    FailAfter(Id),
+    /// Commits by itself, with no statement timeout.
+    Slow(Id),
 }
 
 impl Write {
@@ -36,18 +42,25 @@ impl Write {
         use Write::*;
         match self {
             UpdateBoth(first, second) | Savepoint(first, second) => vec![first, second],
-            Update(id) | Rollback(id) | Delete(id) | Autocommit(id) | Put(id) | Clear(id) => {
+            Update(id) | Rollback(id) | Delete(id) | Autocommit(id) | Put(id) | Clear(id)
+            | FailBefore(id) | FailAfter(id) | Slow(id) => {
                 vec![id]
             }
         }
     }
 
     pub fn commits_by_itself(self) -> bool {
-        matches!(self, Self::Autocommit(_) | Self::Put(_) | Self::Clear(_))
+        use Write::*;
+        matches!(
+            self,
+            Autocommit(_) | Put(_) | Clear(_) | FailBefore(_) | FailAfter(_) | Slow(_)
+        )
     }
 }
 
 pub trait Service: Send + Sync + 'static {
+    fn database(&self) -> &Database;
+
     fn item(&self, id: Id) -> impl Future<Output = sqlx::Result<Option<Item>>> + Send;
 
     fn batch(&self, ids: &[Id]) -> impl Future<Output = sqlx::Result<HashMap<Id, Item>>> + Send;

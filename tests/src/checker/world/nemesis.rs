@@ -46,13 +46,12 @@ impl Nemesis {
     pub async fn take_turn(&mut self) -> anyhow::Result<()> {
         self.wait(500..1_500).await;
         if self.round.is_empty() {
-            // The instances cancel their own calls.
             self.round.extend(
                 self.world
                     .plan
                     .faults
                     .iter()
-                    .filter(|&&fault| fault != Fault::Cancel),
+                    .filter(|fault| !Fault::OF_WORKLOAD.contains(fault)),
             );
             self.random.shuffle(&mut self.round);
         }
