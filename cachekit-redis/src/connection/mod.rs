@@ -28,7 +28,7 @@ use self::heartbeat::Supervised;
 pub(crate) use self::info::Info;
 pub(crate) use self::server::{Channel, Server};
 use self::socket::query;
-pub(crate) use self::socket::{HEAD_START, Socket, after};
+pub(crate) use self::socket::{HEAD_START, Socket};
 use self::timeout::within;
 use self::traffic::Traffic;
 use crate::config::{Address, Config, Topology};

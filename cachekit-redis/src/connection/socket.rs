@@ -187,10 +187,7 @@ async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-pub(crate) fn after<'a, F: Future + Send + 'a>(
-    delay: Duration,
-    attempt: F,
-) -> BoxFuture<'a, F::Output> {
+fn after<'a, F: Future + Send + 'a>(delay: Duration, attempt: F) -> BoxFuture<'a, F::Output> {
     Box::pin(async move {
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;

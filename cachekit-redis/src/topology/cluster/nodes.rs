@@ -14,9 +14,7 @@ use tokio::task::AbortHandle;
 
 use super::Layout;
 use crate::config::Address;
-use crate::connection::{
-    Channel, Connection, Connector, HEAD_START, PAUSE_AFTER_REFUSAL, Server, after,
-};
+use crate::connection::{Channel, Connection, Connector, HEAD_START, PAUSE_AFTER_REFUSAL, Server};
 
 pub(crate) struct Nodes {
     connector: Arc<Connector>,
@@ -76,16 +74,17 @@ impl Nodes {
         }
     }
 
-    /// The layout according to the first of `candidates` to answer. Each has a head start on the
-    /// next.
+    /// The layout according to the first of `candidates` to answer. The next is asked as soon as
+    /// one fails or is slow.
     pub async fn ask_layout(&self, candidates: &[Address]) -> Result<Layout, BackendError> {
-        let ask = |(place, address)| after(HEAD_START * place, self.layout_of(address));
-        let mut answers = FuturesUnordered::from_iter((0..).zip(candidates).map(ask));
+        let (mut unasked, mut answers) = (candidates.iter(), FuturesUnordered::new());
         let mut failures = Vec::new();
-        while let Some(answer) = answers.next().await {
-            match answer {
-                Ok(layout) => return Ok(layout),
-                Err(failure) => failures.push(failure),
+        while failures.len() < candidates.len() {
+            answers.extend(unasked.next().map(|address| self.layout_of(address)));
+            match tokio::time::timeout(HEAD_START, answers.next()).await {
+                Ok(Some(Ok(layout))) => return Ok(layout),
+                Ok(Some(Err(failure))) => failures.push(failure),
+                Ok(None) | Err(_) => {}
             }
         }
         // A wrong password says more than a node that is down.
