@@ -1,11 +1,13 @@
 //! Single-threaded runtimes that share one cache, as in actix-web, while one of them is blocked.
 
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Barrier, mpsc};
 use std::time::Duration;
 
-use cachekit::NearCache;
+use cachekit::{NearCache, key};
 use cachekit_redis::{Credentials, RedisBackend};
 use cachekit_tests::{PATIENCE, Redis};
+use futures_util::future::join;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::shop::{Shop, cache_on};
@@ -54,4 +56,51 @@ fn the_time_that_a_runtime_is_blocked_does_not_count_toward_the_connection_timeo
     });
     runtime.block_on(ping(&backend.build().unwrap())).unwrap();
     assert_eq!(was_asked.try_iter().count(), 2);
+}
+
+/// Three runtimes read a warm key while a fourth is blocked with a read in flight.
+fn the_others_keep_their_hits(block: Duration) {
+    let redis = runtime().block_on(Redis::start());
+    let shop = Shop::at(&redis.url());
+    let (all_warm, is_done) = (Barrier::new(4), AtomicBool::new(false));
+    let warm_runtime = || {
+        let runtime = runtime();
+        runtime.block_on(shop.comes_to_hit(0));
+        all_warm.wait();
+        runtime
+    };
+    runtime().block_on(shop.comes_to_hit(0));
+    let before = shop.stats();
+    std::thread::scope(|threads| {
+        for _ in 0..3 {
+            threads.spawn(|| {
+                warm_runtime().block_on(async {
+                    for _ in (0..10_000).take_while(|_| !is_done.load(SeqCst)) {
+                        assert_eq!(shop.price().await, 0);
+                        tokio::time::sleep(Duration::from_millis(1)).await;
+                    }
+                });
+            });
+        }
+        warm_runtime().block_on(async {
+            let read = shop.cache.get::<u64>(key!("another"));
+            join(read, async { std::thread::sleep(block) }).await;
+            // Long enough for the others to suffer from an outage, if one was declared.
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        });
+        is_done.store(true, SeqCst);
+    });
+    let after = shop.stats();
+    assert!(after.hits > before.hits + 10);
+    assert_eq!((after.loads, after.bypasses), (before.loads, 0));
+}
+
+#[test]
+fn a_runtime_that_is_blocked_for_longer_than_the_timeout_is_no_outage() {
+    the_others_keep_their_hits(Duration::from_millis(600));
+}
+
+#[test]
+fn a_runtime_that_is_blocked_for_longer_than_the_connection_timeout_is_no_outage() {
+    the_others_keep_their_hits(Duration::from_millis(2_600));
 }

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use cachekit::backend::{Action, Backend, Delay, NewValue, Reply, WriteThrough};
+use cachekit::key;
 use cachekit_redis::RedisBackend;
 use cachekit_tests::{Proxy, Redis, eventually};
 use futures_util::future::join_all;
 use futures_util::poll;
 use tokio::task::JoinHandle;
 
+use crate::shop::Shop;
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
@@ -205,4 +207,48 @@ async fn fills_whose_callers_gave_up_keep_a_bounded_number_of_bytes() {
     }
     let kept = std::sync::Arc::strong_count(&body) - 1;
     assert!(kept <= 8, "{kept} MiB are kept");
+}
+
+/// Loads `count` values of `bytes` at once with default settings, and writes while they are sent.
+async fn a_cache_fills_and_writes(topology: Topology, count: usize, bytes: usize) {
+    let server = Proxied::start(topology, Redis::builder()).await;
+    server.link.limit_bandwidth(40 * MIB as u64);
+    let shop = Shop::at(&server.url);
+    let reader = shop.peer(Shop::patient(&server.url));
+    reader.comes_to_hit(0).await;
+    shop.comes_to_hit(0).await;
+    let all_loading = std::sync::Arc::new(tokio::sync::Barrier::new(count));
+    let load = |n| {
+        let entry = shop.cache.entry::<String>(key!("large:{n}"));
+        let all_loading = all_loading.clone();
+        let text = async move {
+            all_loading.wait().await;
+            "x".repeat(bytes)
+        };
+        async move { assert_eq!(entry.or_load(text).await.len(), bytes) }
+    };
+    let fills = Backlog::start((0..count).map(load), || server.link.request_bytes()).await;
+
+    shop.set_price(1).await;
+    assert!(server.link.request_bytes() < (count * bytes) as u64);
+    assert_eq!(shop.cache.stats().evictions_failed, 0);
+    assert_eq!(reader.price().await, 1);
+    for fill in fills.0 {
+        fill.await.unwrap();
+        assert!(shop.cache.stats().trusted);
+    }
+    let stored: Vec<String> = server.redis().query(&["KEYS", "shop:large:*"]).await;
+    assert_eq!(stored.len(), count);
+    let last: usize = server.redis().query(&["STRLEN", &stored[count - 1]]).await;
+    assert!(last > bytes);
+}
+
+#[tokio::test]
+async fn a_cache_writes_in_time_behind_eight_fills_of_16_mb() {
+    a_cache_fills_and_writes(Topology::Standalone, 8, 16_000_000).await;
+}
+
+#[tokio::test]
+async fn two_hundred_values_of_1_mib_do_not_switch_a_cache_off() {
+    a_cache_fills_and_writes(Topology::Cluster, 200, MIB).await;
 }

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use cachekit::backend::{Backend, BackendError, Delay};
+use cachekit::{Eviction, key};
 use cachekit_redis::{Credentials, RedisBackend, RedisBackendBuilder};
 use cachekit_tests::{Certificates, Cluster, Redis};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
+use crate::shop::{ENTRY, Shop, cache_on};
 use crate::support::*;
 
 /// The cache's default timeout.
@@ -96,5 +98,41 @@ async fn a_shard_that_freezes_is_silent_while_the_others_answer() {
             assert_eq!(delays, vec![Delay::Silent; delays.len().max(1)]);
         }
         () = others => panic!("the call hung"),
+    }
+}
+
+#[tokio::test]
+async fn the_first_write_of_a_short_job_is_fenced_and_evicts() {
+    let cases = TOPOLOGIES.map(|topology| [(topology, true), (topology, false)]);
+    let job = |(topology, has_slow_credentials)| async move {
+        let server = Proxied::start(topology, Redis::builder()).await;
+        Shop::patient(&server.url).comes_to_hit(0).await;
+        let stored = async || server.redis().query::<Vec<u8>>(&["GET", ENTRY]).await;
+        let backend = if has_slow_credentials {
+            with_slow_credentials(&server.url)
+        } else {
+            server.link.delay(Duration::from_millis(250));
+            RedisBackend::builder(&server.url)
+        };
+        let cache = cache_on(backend.build().unwrap()).build();
+        let write = cache.write::<()>(Eviction::from(key!("price")));
+        let fence_record = [0xC1, 4];
+        (write.run(async { assert!(stored().await.starts_with(&fence_record)) })).await;
+        assert!(stored().await.is_empty());
+        assert!(cache.stats().trusted);
+    };
+    join_all(cases.into_iter().flatten().map(job)).await;
+}
+
+#[tokio::test]
+async fn only_the_first_write_waits_for_a_server_that_is_frozen() {
+    let redis = Redis::start().await;
+    redis.freeze();
+    let limit = Duration::from_secs(4);
+    let backend = RedisBackend::builder(redis.url()).connection_timeout(limit);
+    let shop = Shop::with(cache_on(backend.build().unwrap()));
+    assert!(timeout(limit * 2, shop.set_price(1)).await.is_ok());
+    for price in 2..5 {
+        assert!(timeout(limit / 2, shop.set_price(price)).await.is_ok());
     }
 }
