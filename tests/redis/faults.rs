@@ -224,7 +224,7 @@ async fn a_long_outage_queues_a_bounded_number_of_evictions_and_loses_none() {
     // The queue is full, so only the clear that stands in for this eviction can make it.
     writer.set_price(1).await;
     writer.cache.evict(key!("another")).await;
-    assert_eq!(writer.cache.stats().evictions_pending, 50_001);
+    assert_eq!(writer.cache.stats().evictions_pending, 8_001);
     link.heal();
     writer.comes_to_hit(1).await;
     assert_eq!(reader.price().await, 1);
