@@ -177,7 +177,10 @@ async fn a_value_may_take_longer_than_the_connection_timeout_in_either_direction
         let backend = RedisBackend::builder(&server.url).connection_timeout(Duration::from_secs(1));
         let backend = backend.build().unwrap();
         let fill = fill_action(&backend, "key", large_value(1, 6 * MIB)).await;
-        assert_eq!(apply(&backend, "key", fill).await, Reply::Stored);
+        assert!(matches!(
+            apply(&backend, "key", fill).await,
+            Reply::Filled(_)
+        ));
         assert_eq!(version_in(&read(&backend, "key").await), Some(1));
         assert!(server.link.request_bytes() < 7 * MIB as u64, "sent twice");
     }))

@@ -112,6 +112,11 @@ const VALUE: &str = "c1 02 0000000000000007 000000000000
     00000005 73616c650a
     82 a46e616d65 a66b6574746c65 a563656e7473 cd0384";
 
+/// Since 0.2.0 a value with no floor has a serial where the floor's end would be.
+fn with_serial(value: &str) -> String {
+    value.replacen(" 000000000000\n", " 0000181e4000\n", 1)
+}
+
 fn golden(value: &str) -> (Arc<Exhibit>, Cache) {
     Exhibit::with(&[STAMPS[0], STAMPS[1], ("shop:product:42", value)])
 }
@@ -123,12 +128,16 @@ async fn a_value_is_written_as_the_golden_bytes() {
     let written = hex(&exhibit.0.lock()[b"shop:product:42".as_slice()]);
     assert_eq!(
         written,
-        hex(&unhex(&VALUE.replace("0badcafe", &cache.instance())))
+        hex(&unhex(
+            &with_serial(VALUE).replace("0badcafe", &cache.instance())
+        ))
     );
 }
 
 #[tokio::test]
 async fn the_golden_bytes_are_a_hit() {
+    let (_, cache) = golden(&with_serial(VALUE));
+    assert_eq!(product(&cache).get().await, Some(kettle()));
     let (_, cache) = golden(VALUE);
     assert_eq!(product(&cache).get().await, Some(kettle()));
     let found = cache.inspect(&key!("product:42")).await.unwrap();
@@ -174,6 +183,13 @@ fn leases_fences_floors_and_stamps_are_written_as_their_golden_bytes() {
         (Action::Floor(floor), "c1 00 0000000000000007 018bcfe56be8"),
         (
             Action::Stamp {
+                nonce: 9,
+                life: second,
+            },
+            "c1 05 0000000000000000 000000000000 0000000000000009 00060a24181e4000 018bcfe56fd0",
+        ),
+        (
+            Action::Mark {
                 nonce: 9,
                 life: second,
             },

@@ -106,7 +106,7 @@ impl Connection {
     }
 
     pub async fn apply(&self, steps: &[&Step], asking: bool) -> RedisResult<Vec<Reply>> {
-        let decode = |reply| script::decode(reply, steps.len());
+        let decode = |reply| script::decode(reply, steps.len(), self.era());
         match self.request(script::by_hash(steps), asking, decode).await {
             // EVAL also loads the script for the next call.
             Err(error) if error.code() == Some("NOSCRIPT") => {
@@ -141,9 +141,7 @@ impl Connection {
         let Value::Array(found) = reply else {
             return None;
         };
-        let keep_warm = self.connector.config.keep_warm;
-        let era = if keep_warm { 0 } else { self.era.load(SeqCst) };
-        let now = self.clock.now();
+        let (era, now) = (self.era(), self.clock.now());
         let mut readings = Vec::with_capacity(count);
         for found in found {
             let bytes = match found {
@@ -154,6 +152,11 @@ impl Connection {
             readings.push(Reading { bytes, era, now });
         }
         (readings.len() == count).then_some(readings)
+    }
+
+    fn era(&self) -> u64 {
+        let keep_warm = self.connector.config.keep_warm;
+        if keep_warm { 0 } else { self.era.load(SeqCst) }
     }
 
     async fn track(&self) -> RedisResult<bool> {

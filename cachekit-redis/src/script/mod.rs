@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use cachekit::backend::{Action, Floor, Lease, NewValue, Rank, Reply, Stamp, Step, Token};
+use cachekit::backend::{
+    Action, Floor, Generation, Lease, NewValue, Rank, Reply, Stamp, Step, Token,
+};
 use redis::{Cmd, Script, Value};
 
 const SOURCE: &str = include_str!("steps.lua");
@@ -24,13 +26,13 @@ pub(crate) fn by_source(steps: &[&Step]) -> Cmd {
     command("EVAL", SOURCE, steps)
 }
 
-/// `None` unless `reply` holds exactly `count` replies.
-pub(crate) fn decode(reply: Value, count: usize) -> Option<Vec<Reply>> {
+/// `None` unless `reply` holds exactly `count` replies. `era` is that of the server that sent it.
+pub(crate) fn decode(reply: Value, count: usize, era: u64) -> Option<Vec<Reply>> {
     let Value::BulkString(packed) = reply else {
         return None;
     };
     let mut packed = packed.as_slice();
-    let replies: Option<_> = (0..count).map(|_| get_reply(&mut packed)).collect();
+    let replies: Option<_> = (0..count).map(|_| get_reply(&mut packed, era)).collect();
     replies.filter(|_| packed.is_empty())
 }
 
@@ -123,6 +125,11 @@ fn put_action(out: &mut Vec<u8>, action: &Action) {
             out.put_u64(*nonce);
             put_duration(out, *life);
         }
+        Action::Mark { nonce, life } => {
+            out.put_u8(b'K');
+            out.put_u64(*nonce);
+            put_duration(out, *life);
+        }
         Action::Floor(floor) => {
             out.put_u8(b'V');
             put_floor(out, *floor);
@@ -162,7 +169,12 @@ fn put_duration(out: &mut Vec<u8>, duration: Duration) {
     out.put_uint(millis as u64, TIME_LEN);
 }
 
-fn get_reply(packed: &mut &[u8]) -> Option<Reply> {
+fn get_reply(packed: &mut &[u8], era: u64) -> Option<Reply> {
+    let marked = |generation: Generation, now: u64| Reply::Marked {
+        generation,
+        age: Duration::from_millis(now.saturating_sub(generation.began)),
+        era,
+    };
     Some(match packed.try_get_u8().ok()? {
         b'D' => Reply::Done,
         b'L' => Reply::Leased(Lease {
@@ -175,16 +187,16 @@ fn get_reply(packed: &mut &[u8]) -> Option<Reply> {
         },
         b'C' => Reply::Changed,
         b'F' => Reply::Fenced,
+        b'I' => Reply::Filled(get_generation(packed)?),
         b'S' => Reply::Stored,
         b'X' => Reply::Lost,
         b'O' => Reply::Older,
         b'R' => Reply::Raised {
             seal: packed.try_get_u64().ok()?,
         },
-        b'T' => Reply::Stamp(Stamp {
-            token: get_token(packed)?,
-            until: get_millis(packed)?,
-        }),
+        b'T' => Reply::Stamp(get_stamp(packed)?),
+        b'K' => marked(get_generation(packed)?, get_millis(packed)?),
+        b'k' => marked(get_stamp(packed)?.generation(), get_millis(packed)?),
         b'V' => Reply::Floor(Some(Floor {
             version: packed.try_get_u64().ok()?.into(),
             life: Duration::from_millis(get_millis(packed)?),
@@ -192,6 +204,20 @@ fn get_reply(packed: &mut &[u8]) -> Option<Reply> {
         b'N' => Reply::Floor(None),
         b'M' => Reply::NoRoom,
         _ => return None,
+    })
+}
+
+fn get_stamp(packed: &mut &[u8]) -> Option<Stamp> {
+    Some(Stamp {
+        token: get_token(packed)?,
+        until: get_millis(packed)?,
+    })
+}
+
+fn get_generation(packed: &mut &[u8]) -> Option<Generation> {
+    Some(Generation {
+        began: get_millis(packed)?,
+        serial: get_millis(packed)?,
     })
 }
 

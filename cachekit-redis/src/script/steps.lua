@@ -196,13 +196,15 @@ local function take_value()
   return ARGV[bodies_taken], rank, value_high, value_low, life
 end
 
-local function store(new_body, rank, new_high, new_low, life)
+-- `minted` is a token, a seal or a fresh time. Its last four bytes become the value's serial.
+local function store(minted, new_body, rank, new_high, new_low, life)
   if floor_until <= now then
-    high, low = new_high, new_low
+    high, low, floor_until = new_high, new_low, unpack('>I4', minted, #minted - 3)
   elseif rank == 'a' or (rank == 'v' and is_above(new_high, new_low)) then
     return 'O'
-  elseif rank == 'v' then
-    high, low = new_high, new_low
+  else
+    if rank == 'v' then high, low = new_high, new_low end
+    floor_until = floor_until + 1
   end
   value_at, token, writers, stamp = nil, nil, nil, nil
   -- An empty body only evicts: see session/steps.rs.
@@ -256,7 +258,8 @@ function actions.I() -- fill
   load()
   if token ~= filling then return 'X' end
   token, changed = nil, true
-  return store(new_body, rank, new_high, new_low, life)
+  if store(filling, new_body, rank, new_high, new_low, life) == 'O' then return 'O' end
+  return pack('>c1I6I6', 'I', now, floor_until)
 end
 
 function actions.A() -- abandon
@@ -277,7 +280,7 @@ function actions.P() -- put
     seal, changed = NO_SEAL, true
     return 'F', true
   end
-  return store(new_body, rank, new_high, new_low, life), true
+  return store(mint(), new_body, rank, new_high, new_low, life), true
 end
 
 function actions.F() -- fence
@@ -319,9 +322,19 @@ function actions.E() -- evict
   if not (writers and writers[1]) then clear_state() end
   if through_seal ~= '' then
     local new_body, rank, new_high, new_low, life = take_value()
-    if untouched and store(new_body, rank, new_high, new_low, life) == 'S' then return 'S', true end
+    if untouched and store(through_seal, new_body, rank, new_high, new_low, life) == 'S' then
+      return 'S', true
+    end
   end
   return lost and 'X' or 'D', true
+end
+
+local function keep_stamp(nonce, life)
+  if not stamp or stamp_until < now + life then
+    local kept = stamp
+    clear_state()
+    stamp, stamp_until, changed = kept or nonce .. mint(), now + 2 * life, true
+  end
 end
 
 function actions.T() -- stamp
@@ -329,12 +342,19 @@ function actions.T() -- stamp
   nonce, life, position = unpack('>c8I6', steps, position)
   load()
   if writers then return 'F' end
-  if not stamp or stamp_until < now + life then
-    local kept = stamp
-    clear_state()
-    stamp, stamp_until, changed = kept or nonce .. mint(), now + 2 * life, true
-  end
+  keep_stamp(nonce, life)
   return pack('>c1c16I6', 'T', stamp, stamp_until)
+end
+
+function actions.K() -- mark
+  local nonce, life
+  nonce, life, position = unpack('>c8I6', steps, position)
+  load()
+  if writers then return 'F' end
+  if value_at then return pack('>c1c6I6I6', 'K', sub(held, value_at, value_at + 5), floor_until, now) end
+  if token then return pack('>c1c16I6', 'H', token, math.max(deadline - now, 0)) end
+  keep_stamp(nonce, life)
+  return pack('>c1c16I6I6', 'k', stamp, stamp_until, now)
 end
 
 function actions.V() -- floor

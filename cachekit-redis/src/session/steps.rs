@@ -35,8 +35,13 @@ impl Steps {
 
     /// A load's steps travel with the reads. Any other step may be one that a writer waits for.
     pub fn sender_for_small(&self, steps: &[Step]) -> &Sender<Step> {
-        use Action::{Abandon, Fill, Lease};
-        let is_load = |step: &Step| matches!(step.action, Lease { .. } | Fill { .. } | Abandon(_));
+        use Action::{Abandon, Fill, Lease, Mark};
+        let is_load = |step: &Step| {
+            matches!(
+                step.action,
+                Lease { .. } | Fill { .. } | Abandon(_) | Mark { .. }
+            )
+        };
         match steps.iter().any(is_load) && !steps.iter().any(evicts) {
             true => &self.values,
             false => &self.evictions,

@@ -20,11 +20,15 @@ use tokio::time::Instant;
 
 pub use crate::protocol::rules::Contents;
 pub use crate::protocol::step::{
-    Action, Floor, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token, WriteThrough,
+    Action, Floor, Generation, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token,
+    WriteThrough,
 };
 use crate::settings::NearCache;
 pub use error::{BackendError, BackendErrorKind};
 pub use repair::Repair;
+
+/// How much of a record [`Backend::read_heads`] must return: enough to hold its [`Generation`].
+pub const HEAD_LEN: usize = 70;
 
 /// The future that a [`Backend`]'s methods return.
 pub type BackendFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BackendError>> + Send + 'a>>;
@@ -36,6 +40,13 @@ pub type BackendFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BackendErr
 pub trait Backend: Send + Sync + 'static {
     /// Reads `keys`, in their order. Each is read at some moment after this call began.
     fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>>;
+
+    /// Like [`read`](Self::read), but may return only the first [`HEAD_LEN`] bytes at each key.
+    ///
+    /// The cache uses it to check an entry's dependencies, often at the same time as a `read`.
+    fn read_heads(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
+        self.read(keys)
+    }
 
     /// Applies `steps`, each atomically, and replies in their order.
     ///
@@ -118,6 +129,10 @@ pub trait Watcher: Send + Sync + 'static {
 impl<B: Backend + ?Sized> Backend for Arc<B> {
     fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
         (**self).read(keys)
+    }
+
+    fn read_heads(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
+        (**self).read_heads(keys)
     }
 
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {

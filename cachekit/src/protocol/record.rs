@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::step::{Lease, Millis, Stamp, Token};
+use super::step::{Generation, Lease, Millis, Stamp, Token};
 use crate::version::Version;
 
 /// Format 1. No MessagePack or UTF-8 text begins with this byte.
@@ -24,6 +24,7 @@ const VALUE_HEAD_LEN: usize = 32;
 pub(crate) struct Record {
     /// The value's version and, until `floor_until`, the key's floor.
     pub version: Version,
+    /// Every store changes it, so it is also the serial of the value's generation.
     pub floor_until: Millis,
     pub state: State,
 }
@@ -98,6 +99,18 @@ impl Record {
 
     pub fn floor(&self, now: Millis) -> Option<Version> {
         (self.floor_until > now).then_some(self.version)
+    }
+
+    /// `None` unless the key holds a value or a stamp.
+    pub fn generation(&self) -> Option<Generation> {
+        match &self.state {
+            State::Entry { value, .. } => value.as_ref().map(|value| Generation {
+                began: value.written(),
+                serial: self.floor_until,
+            }),
+            State::Stamp(stamp) => Some(stamp.generation()),
+            State::Fence { .. } => None,
+        }
     }
 
     pub fn parse(mut bytes: Bytes) -> Option<Self> {

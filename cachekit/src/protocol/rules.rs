@@ -8,7 +8,8 @@ use bytes::Bytes;
 
 use super::record::{Record, State, StoredValue, Writer};
 use super::step::{
-    Action, Floor, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token, WriteThrough,
+    Action, Floor, Generation, Lease, Millis, NewValue, Rank, Reply, Stamp, Step, Token,
+    WriteThrough,
 };
 
 /// Past this many writers, a fence merges its oldest into one that only its deadline lifts. Each
@@ -59,6 +60,7 @@ impl Step {
                 write_through,
             } => slot.evict(*writer, *floor, write_through.as_ref()),
             Action::Stamp { nonce, life } => slot.stamp(*nonce, *life),
+            Action::Mark { nonce, life } => slot.mark(*nonce, *life),
             Action::Floor(floor) => slot.floor(*floor),
         };
         (slot.into_contents(), reply)
@@ -97,10 +99,7 @@ impl Slot {
         let token = match held {
             // The nonce matches when this very request arrives a second time.
             Some(held) if held.deadline > self.now && held.token.nonce != nonce => {
-                return Reply::Held {
-                    token: held.token,
-                    remaining: Duration::from_millis(held.deadline - self.now),
-                };
+                return self.held(held);
             }
             Some(held) => held.token,
             None => self.mint(nonce),
@@ -121,7 +120,8 @@ impl Slot {
         if self.take_lease_if(|lease| lease.token == token).is_none() {
             return Reply::Lost;
         }
-        self.store(value)
+        self.store(value, token.minted)
+            .map_or(Reply::Older, Reply::Filled)
     }
 
     fn abandon(&mut self, abandoned: Lease) -> Reply {
@@ -139,7 +139,8 @@ impl Slot {
             *seal = 0;
             return Reply::Fenced;
         }
-        self.store(value)
+        self.store(value, self.now_micros)
+            .map_or(Reply::Older, |_| Reply::Stored)
     }
 
     fn fence(&mut self, id: u64, term: Duration, floor: Option<Floor>) -> Reply {
@@ -179,7 +180,7 @@ impl Slot {
         if !writers.is_empty() {
             self.record.state = State::Fence { seal: 0, writers };
         } else if let Some(through) = write_through.filter(|t| seal != 0 && t.seal == seal)
-            && self.store(&through.value) == Reply::Stored
+            && self.store(&through.value, seal).is_some()
         {
             return Reply::Stored;
         }
@@ -200,6 +201,31 @@ impl Slot {
         Reply::Stamp(stamp)
     }
 
+    fn mark(&mut self, nonce: u64, life: Duration) -> Reply {
+        match self.record.state {
+            State::Entry { value: Some(_), .. } => {}
+            State::Entry {
+                lease: Some(held), ..
+            } => return self.held(held),
+            _ => _ = self.stamp(nonce, life),
+        }
+        let Some(generation) = self.record.generation() else {
+            return Reply::Fenced;
+        };
+        Reply::Marked {
+            generation,
+            age: Duration::from_millis(self.now.saturating_sub(generation.began)),
+            era: 0,
+        }
+    }
+
+    fn held(&self, lease: Lease) -> Reply {
+        Reply::Held {
+            token: lease.token,
+            remaining: Duration::from_millis(lease.deadline.saturating_sub(self.now)),
+        }
+    }
+
     fn floor(&mut self, floor: Option<Floor>) -> Reply {
         self.raise_floor(floor);
         Reply::Floor(self.record.floor(self.now).map(|version| Floor {
@@ -208,19 +234,28 @@ impl Slot {
         }))
     }
 
-    fn store(&mut self, value: &NewValue) -> Reply {
-        self.record.version = match (value.rank, self.record.floor(self.now)) {
-            (Rank::Absent, Some(_)) => return Reply::Older,
-            (Rank::At(version), Some(floor)) if version < floor => return Reply::Older,
+    /// Returns `None` if the floor refuses the value. `minted` is a time in microseconds that no
+    /// other store at this key is given.
+    fn store(&mut self, value: &NewValue, minted: u64) -> Option<Generation> {
+        let floor = self.record.floor(self.now);
+        self.record.version = match (value.rank, floor) {
+            (Rank::Absent, Some(_)) => return None,
+            (Rank::At(version), Some(floor)) if version < floor => return None,
             (Rank::At(version), _) => version,
             (_, floor) => floor.unwrap_or_default(),
+        };
+        // Two values written in one millisecond must differ here. Read as a time, 32 bits are in
+        // 1970, so they raise no floor.
+        self.record.floor_until = match floor {
+            Some(_) => self.record.floor_until + 1,
+            None => u64::from(minted as u32),
         };
         self.record.state = State::Entry {
             value: Some(StoredValue::new(self.now, &value.body)),
             lease: None,
         };
         self.expires = self.after(value.life);
-        Reply::Stored
+        self.record.generation()
     }
 
     fn raise_floor(&mut self, floor: Option<Floor>) {

@@ -47,6 +47,25 @@ pub struct Stamp {
     pub until: Millis,
 }
 
+impl Stamp {
+    /// The generation of the key that holds this stamp. Extending the stamp does not change it.
+    pub fn generation(self) -> Generation {
+        Generation {
+            began: self.token.minted / 1000,
+            serial: self.token.minted,
+        }
+    }
+}
+
+/// Identifies one value or stamp at a key. Once it has ended, the key never has it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Generation {
+    /// When the value was written or the stamp was created.
+    pub began: Millis,
+    /// Tells apart the generations that began in the same millisecond.
+    pub serial: u64,
+}
+
 /// The lowest version that a key accepts, for a while.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Floor {
@@ -103,7 +122,7 @@ pub enum Action {
         /// Whether that value stays in place while the load runs. If so, it must still be there.
         keep_value: bool,
     },
-    /// Stores a loaded value. Replies `Stored`, `Lost` or `Older`.
+    /// Stores a loaded value. Replies `Filled`, `Lost` or `Older`.
     Fill {
         /// The lease under which the load began.
         token: Token,
@@ -145,6 +164,14 @@ pub enum Action {
         /// A stamp with less than this left is given twice this.
         life: Duration,
     },
+    /// Reads a key's generation without its value. An empty key is given a stamp, so that it has
+    /// one. Replies `Marked`, `Fenced`, or `Held` if the key has a lease and no value.
+    Mark {
+        /// Random, and new for each request.
+        nonce: u64,
+        /// A stamp with less than this left is given twice this.
+        life: Duration,
+    },
     /// Raises the floor, if given one, and reports it. Replies `Floor`.
     Floor(Option<Floor>),
 }
@@ -167,7 +194,9 @@ pub enum Reply {
     Changed,
     /// A writer's fence stands.
     Fenced,
-    /// The value is stored.
+    /// The loaded value is stored, and this is its generation.
+    Filled(Generation),
+    /// The writer's value is stored.
     Stored,
     /// The lease or the fence is gone.
     Lost,
@@ -180,6 +209,16 @@ pub enum Reply {
     },
     /// The tag's stamp.
     Stamp(Stamp),
+    /// The key's generation.
+    Marked {
+        /// That of its value or its stamp.
+        generation: Generation,
+        /// How long ago it began, in whole milliseconds on the server's own clock.
+        age: Duration,
+        /// The [era](crate::backend::Reading::era) of that server. [`Step::apply`] gives 0, and a
+        /// backend that has eras replaces it.
+        era: u64,
+    },
     /// The floor that stands, with the time that it has left.
     Floor(Option<Floor>),
     /// The server is out of memory and changed nothing. `Fence`, `Evict`, `Put` and `Abandon`

@@ -349,6 +349,10 @@ impl<'a> Lookup<'a> {
         for (place, row) in rows {
             let slot = &mut self.slots[place];
             let reply = slot.lease().map_or(Some(Reply::Done), |_| replies.next());
+            let reply = reply.map(|reply| match reply {
+                Reply::Filled(_) => Reply::Stored,
+                other => other,
+            });
             if reply != Some(Reply::Done) {
                 self.call.report_store(row, reply, began);
             }

@@ -80,7 +80,7 @@ async fn keys_and_values_may_hold_any_bytes(mut key: Subject<'_>) {
     key.key = [&key.key[..], b" \r\n\0\xff'\"]]%s"].concat().into();
     let mut value = row(1);
     value.body = (0..=u8::MAX).cycle().take(1 << 20).collect();
-    assert_eq!(key.load(&value).await, Reply::Stored);
+    assert!(matches!(key.load(&value).await, Reply::Filled(_)));
     assert!(key.holds(&value).await);
     key.apply(evict(None)).await;
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::subject::{LONG, Subject, stored_in};
+use super::subject::{LONG, Subject, generation_in, stored_in};
 use crate::Version;
 use crate::backend::{
-    Action, Backend, Contents, Floor, Lease, Millis, NewValue, Rank, Reply, Token, WriteThrough,
+    Action, Backend, Contents, Floor, Generation, Lease, Millis, NewValue, Rank, Reply, Token,
+    WriteThrough,
 };
 
 /// How far [`Reading::now`](crate::backend::Reading::now) may be from the server's clock.
@@ -27,8 +28,11 @@ pub async fn compare_with_rules(backend: &dyn Backend, seed: u64, steps: usize) 
     for number in 1..=steps {
         let action = dice.action(stored_in(before.clone()).map(|value| value.head()));
         let step = key.step(action.clone());
-        let reply = key.apply(action).await;
+        let mut reply = key.apply(action).await;
         let after = key.read().await;
+        if let Reply::Marked { era, .. } = &mut reply {
+            assert_eq!(std::mem::take(era), after.era, "a mark gave another era");
+        }
         dice.remember(reply);
 
         // The step's exact time is unknown, unless the reply gives it away.
@@ -37,6 +41,7 @@ pub async fn compare_with_rules(backend: &dyn Backend, seed: u64, steps: usize) 
         let times = likely.chain(possible).map(|now| now * 1000);
         let mut outcomes = minted_in(reply)
             .into_iter()
+            .chain(generation_in(after.clone()).map(time_of_put))
             .chain(times)
             .flat_map(|micros| {
                 let states = as_it_may_stand(contents.clone(), micros / 1000);
@@ -77,9 +82,20 @@ fn minted_in(reply: Reply) -> Option<u64> {
     match reply {
         Reply::Leased(lease) => Some(lease.token.minted),
         Reply::Stamp(stamp) => Some(stamp.token.minted),
+        Reply::Marked {
+            generation, age, ..
+        } if age.is_zero() && generation.serial / 1000 == generation.began => {
+            Some(generation.serial)
+        }
         Reply::Raised { seal } => Some(seal).filter(|seal| *seal != 0),
         _ => None,
     }
+}
+
+/// When a put that left no floor ran, in microseconds. Its serial has the last 32 bits of that.
+fn time_of_put(Generation { began, serial }: Generation) -> u64 {
+    let start = began * 1000;
+    start + u64::from((serial as u32).wrapping_sub(start as u32)) % 1000
 }
 
 /// Around its expiry, a key may or may not be there still.
@@ -119,7 +135,7 @@ impl Dice {
     }
 
     fn action(&mut self, head: Option<Bytes>) -> Action {
-        match self.rng.u8(..20) {
+        match self.rng.u8(..23) {
             0..5 => Action::Lease {
                 nonce: self.id(),
                 term: self.duration(),
@@ -150,6 +166,10 @@ impl Dice {
                 }),
             },
             18 => Action::Stamp {
+                nonce: self.id(),
+                life: self.duration(),
+            },
+            19..22 => Action::Mark {
                 nonce: self.id(),
                 life: self.duration(),
             },

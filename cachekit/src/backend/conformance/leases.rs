@@ -25,7 +25,10 @@ async fn a_fill_under_its_lease_is_stored_once(key: Subject<'_>) {
     forged.token.nonce ^= 1;
     assert_eq!(key.apply(fill(forged, &row(1))).await, Reply::Lost);
     let value = row(1);
-    assert_eq!(key.apply(fill(lease, &value)).await, Reply::Stored);
+    assert!(matches!(
+        key.apply(fill(lease, &value)).await,
+        Reply::Filled(_)
+    ));
     assert_eq!(key.apply(fill(lease, &row(2))).await, Reply::Lost);
     assert!(key.holds(&value).await);
 }
@@ -76,7 +79,10 @@ async fn an_overdue_lease_is_extended_under_the_same_token(key: Subject<'_>) {
     assert!(second.deadline >= first.deadline + LONG.as_millis() as u64);
     // The first load's giving up must not cost the second its fill.
     key.apply(Action::Abandon(first)).await;
-    assert_eq!(key.apply(fill(second, &row(1))).await, Reply::Stored);
+    assert!(matches!(
+        key.apply(fill(second, &row(1))).await,
+        Reply::Filled(_)
+    ));
 }
 
 async fn an_abandoned_lease_frees_the_key(key: Subject<'_>) {
@@ -110,7 +116,10 @@ async fn a_refresh_keeps_the_value_until_it_fills(key: Subject<'_>) {
     key.apply(Action::Floor(Some(floor(1)))).await;
     assert_eq!(key.stored().await, seen);
     let lease = key.leased(lease_over(seen.as_ref(), true, LONG)).await;
-    assert_eq!(key.apply(fill(lease, &new)).await, Reply::Stored);
+    assert!(matches!(
+        key.apply(fill(lease, &new)).await,
+        Reply::Filled(_)
+    ));
     assert!(key.holds(&new).await);
 
     let request = lease_over(key.stored().await.as_ref(), true, LONG);
@@ -121,7 +130,7 @@ async fn a_refresh_keeps_the_value_until_it_fills(key: Subject<'_>) {
 async fn values_and_leases_end_with_their_lives(key: Subject<'_>) {
     let mut value = row(1);
     value.life = BRIEF;
-    assert_eq!(key.load(&value).await, Reply::Stored);
+    assert!(matches!(key.load(&value).await, Reply::Filled(_)));
     let is_gone = || async { key.is_empty().await.then_some(()) };
     eventually("the value expires", is_gone).await;
     let short_lived = Action::Lease {

@@ -15,6 +15,7 @@
 mod calls;
 mod differential;
 mod fences;
+mod generations;
 mod leases;
 mod subject;
 mod versions;
@@ -64,7 +65,13 @@ use list_cases;
 
 /// Every case, for running them one by one.
 pub fn cases() -> impl Iterator<Item = Case> {
-    let modules = [calls::CASES, leases::CASES, fences::CASES, versions::CASES];
+    let modules = [
+        calls::CASES,
+        leases::CASES,
+        fences::CASES,
+        versions::CASES,
+        generations::CASES,
+    ];
     modules.into_iter().flatten().copied()
 }
 

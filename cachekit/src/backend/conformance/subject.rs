@@ -6,7 +6,8 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use crate::backend::{
-    Action, Backend, Floor, Lease, NewValue, Rank, Reading, Reply, Stamp, Step, WriteThrough,
+    Action, Backend, Floor, Generation, Lease, NewValue, Rank, Reading, Reply, Stamp, Step,
+    WriteThrough,
 };
 use crate::protocol::record::{Record, State, StoredValue};
 
@@ -54,6 +55,10 @@ impl<'a> Subject<'a> {
         stored_in(self.read().await)
     }
 
+    pub async fn generation(&self) -> Option<Generation> {
+        generation_in(self.read().await)
+    }
+
     pub async fn holds(&self, value: &NewValue) -> bool {
         let stored = self.stored().await;
         stored.is_some_and(|stored| stored.body() == value.body)
@@ -99,6 +104,10 @@ pub fn stored_in(reading: Reading) -> Option<StoredValue> {
         State::Entry { value, .. } => value,
         _ => None,
     }
+}
+
+pub fn generation_in(reading: Reading) -> Option<Generation> {
+    Record::at(reading.bytes, reading.now).generation()
 }
 
 pub async fn eventually<T, Attempt>(what: &str, attempt: impl Fn() -> Attempt) -> T
@@ -192,6 +201,11 @@ pub fn release(writer: u64, through: Option<(u64, &NewValue)>) -> Action {
             value: value.clone(),
         }),
     }
+}
+
+pub fn mark(life: Duration) -> Action {
+    let nonce = fastrand::u64(..);
+    Action::Mark { nonce, life }
 }
 
 pub fn stamp(life: Duration) -> Action {

@@ -24,15 +24,19 @@ async fn floor_of(key: &Subject<'_>) -> Option<u64> {
 }
 
 async fn a_floor_refuses_older_rows_and_missing_ones(key: Subject<'_>) {
-    for (value, reply) in [
-        (row(4), Reply::Older),
-        (value(Rank::Absent), Reply::Older),
-        (value(Rank::Unversioned), Reply::Stored),
-        (row(5), Reply::Stored),
+    for (value, is_stored) in [
+        (row(4), false),
+        (value(Rank::Absent), false),
+        (value(Rank::Unversioned), true),
+        (row(5), true),
     ] {
         key.apply(evict(Some(floor(5)))).await;
-        assert_eq!(key.load(&value).await, reply);
-        assert_eq!(key.holds(&value).await, reply == Reply::Stored);
+        let reply = key.load(&value).await;
+        assert_eq!(
+            reply,
+            key.generation().await.map_or(Reply::Older, Reply::Filled)
+        );
+        assert_eq!(key.holds(&value).await, is_stored);
     }
 }
 
@@ -47,7 +51,7 @@ async fn a_floor_outlasts_leases_values_fences_and_evictions(key: Subject<'_>) {
     key.load(&value(Rank::Unversioned)).await;
     key.apply(evict(None)).await;
     assert_eq!(key.load(&row(4)).await, Reply::Older);
-    assert_eq!(key.load(&row(5)).await, Reply::Stored);
+    assert!(matches!(key.load(&row(5)).await, Reply::Filled(_)));
 }
 
 async fn a_floor_only_rises(key: Subject<'_>) {
@@ -68,7 +72,10 @@ async fn a_floor_ends_with_its_life(key: Subject<'_>) {
     key.apply(Action::Floor(Some(brief))).await;
     let is_gone = || async { floor_of(&key).await.is_none().then_some(()) };
     eventually("the floor ends", is_gone).await;
-    assert_eq!(key.apply(fill(lease, &row(1))).await, Reply::Stored);
+    assert!(matches!(
+        key.apply(fill(lease, &row(1))).await,
+        Reply::Filled(_)
+    ));
 }
 
 async fn versions_are_compared_in_all_their_bits(key: Subject<'_>) {
@@ -76,7 +83,7 @@ async fn versions_are_compared_in_all_their_bits(key: Subject<'_>) {
         key.apply(evict(Some(floor(version)))).await;
         assert_eq!(floor_of(&key).await, Some(version));
         assert_eq!(key.load(&row(version - 1)).await, Reply::Older);
-        assert_eq!(key.load(&row(version)).await, Reply::Stored);
+        assert!(matches!(key.load(&row(version)).await, Reply::Filled(_)));
     }
 }
 
