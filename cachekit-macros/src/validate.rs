@@ -183,15 +183,14 @@ fn stores(attr: Attr, options: &Options, function: &Function) -> Result<()> {
             ),
         );
     }
-    let mut keys = options.keys.iter().chain(&options.tags);
+    let tags = options.tags.iter().filter(|_| attr == Attr::Cached);
+    let mut keys = options.keys.iter().take(1).chain(tags);
     if let Some(closure) = keys.find(|key| matches!(key, KeySpec::FromResult(..))) {
-        let fix = match attr {
-            Attr::Cached => "write a template over the arguments",
-            _ => "write a template over the arguments, or use `#[evicts]` in a transaction",
-        };
         return fail(
             closure,
-            format!("{attr} needs its keys and tags before the body runs: {fix}"),
+            format!(
+                "{attr} needs the key that it stores under before the body runs: write a template over the arguments"
+            ),
         );
     }
     Ok(())

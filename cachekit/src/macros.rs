@@ -97,7 +97,8 @@ pub use cachekit_macros::cached;
 ///
 /// | Option | Meaning |
 /// |---|---|
-/// | `key = "product:{id}"` | As on [`#[cached]`](macro@cached), and repeatable. In a transaction, also a closure over the result: `\|p\| "product:{p.id}"`. |
+/// | `key = "product:{id}"` | As on [`#[cached]`](macro@cached), and repeatable. |
+/// | `key = \|p\| "product:{p.id}"` | One key from the result, or many: `\|ids\| ids.iter().map(\|id\| key!("product:{id}"))`. Tags likewise. [`Write::key_from`](crate::Write::key_from) says what that costs without a transaction. |
 /// | `tags = ["category:{c}"]` | Evicts every entry that carries one of these. |
 /// | `all` | Evicts the whole namespace. |
 /// | `for id in ids` | Repeats the keys and tags for each item. |
@@ -135,9 +136,9 @@ pub use cachekit_macros::evicts;
 /// ```
 ///
 /// It stores under its first `key`, with `ttl`, `none_ttl`, `schema`, `version`, `when` and `unless`
-/// as on [`#[cached]`](macro@cached). It evicts its other keys and its `tags`, with
-/// `double_delete` as on [`#[evicts]`](macro@evicts). The stored entry carries no tags. A value
-/// that `when` or `unless` keeps out still evicts the old one.
+/// as on [`#[cached]`](macro@cached). It evicts its other keys and its `tags`, which may come from
+/// the result, with `double_delete` as on [`#[evicts]`](macro@evicts). The stored entry carries no
+/// tags. A value that `when` or `unless` keeps out still evicts the old one.
 ///
 #[doc(inline)]
 pub use cachekit_macros::puts;

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cachekit::{Cache, EntryState, cache_config, cached, evicts, key, puts};
+use cachekit::{Cache, EntryState, Key, cache_config, cached, evicts, key, puts};
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use crate::support::{Failure, Product, evicted_by, is_cached, isolated, run, state};
@@ -68,6 +69,87 @@ async fn a_writer_evicts_keys_tags_each_item_or_everything() {
         assert_eq!(evicted_by(maybe(false)).await, ["a:1"]);
         assert_eq!(evicted_by(maybe(true)).await, [""; 0]);
         assert_eq!(evicted_by(stacked()).await, ["a:1", "b:1"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_writer_takes_one_or_many_keys_and_tags_from_its_result() {
+    #[evicts(
+        key = |rows| rows.iter().map(|row| key!("{shop}:{row.id}")),
+        tags = [|rows| rows.iter().map(|row| key!("t:{row.version}"))],
+    )]
+    async fn many(shop: &str, count: i64) -> Result<Vec<Product>, Failure> {
+        Ok((0..count).map(|id| Product { id, version: 7 }).collect())
+    }
+    #[evicts(key = "name:{new}", key = |old| "name:{old}")]
+    async fn rename(new: &str, old: Result<Option<u8>, Failure>) -> Result<Option<u8>, Failure> {
+        old
+    }
+    #[evicts(
+        key = |(old, new)| [key!("a:{old}"), key!("a:{new}")],
+        key = |pair| Some(key!("b:{less}", less = pair.0.checked_sub(1)?)),
+        key = |pair: &(u8, u8)| -> Key {
+            if pair.0 == 0 {
+                return key!("zero");
+            }
+            key!("other")
+        },
+    )]
+    async fn forms(old: u8) -> (u8, u8) {
+        (old, 9)
+    }
+
+    isolated(async {
+        assert_eq!(evicted_by(many("a", 2)).await, ["#t:7", "a:0", "a:1"]);
+        assert_eq!(evicted_by(many("a", 0)).await, [""; 0]);
+        let renamed = evicted_by(rename("b", Ok(Some(1)))).await;
+        assert_eq!(renamed, ["name:1", "name:b"]);
+        assert_eq!(evicted_by(rename("b", Ok(None))).await, ["name:b"]);
+        assert_eq!(evicted_by(forms(0)).await, ["a:0", "a:9", "zero"]);
+        assert_eq!(evicted_by(forms(1)).await, ["a:1", "a:9", "b:0", "other"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_key_from_the_result_ends_a_load_that_began_before_the_write() {
+    #[evicts(key = |ids| ids.iter().map(|id| key!("product:{id}")))]
+    async fn update() -> Vec<i64> {
+        vec![1]
+    }
+
+    isolated(async {
+        let ((read, has_read), (wrote, has_written)) = (oneshot::channel(), oneshot::channel());
+        let slow = Cache::installed().entry::<u8>(key!("product:1"));
+        let slow = slow.or_load(async {
+            read.send(()).unwrap();
+            has_written.await.unwrap();
+            1
+        });
+        tokio::join!(slow, async {
+            has_read.await.unwrap();
+            update().await;
+            wrote.send(()).unwrap();
+        });
+        assert!(!is_cached("product:1").await);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn puts_evicts_keys_and_tags_from_its_result() {
+    #[puts(key = "product:{id}", key = |p| "product:{p.version}", tags = [|p| "t:{p.id}"], version = |p| p.version)]
+    async fn save(id: i64) -> Result<Product, Failure> {
+        Ok(Product { id, version: 9 })
+    }
+
+    isolated(async {
+        find(9, 1).await;
+        assert!(evicted_by(save(1)).await.contains(&"#t:1".into()));
+        assert_eq!(find(1, 1).await, Some(Product { id: 1, version: 9 }));
+        find(9, 8).await;
+        assert!(!is_cached("product:9").await, "evicted, with a floor");
     })
     .await;
 }

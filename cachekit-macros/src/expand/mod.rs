@@ -92,16 +92,19 @@ impl Expansion<'_> {
         }
     }
 
-    /// An expression of type `Key`, or for a closure, the closure.
+    /// An expression of type `Key`, or for a closure, one from the value to a `Vec<Key>`.
     fn key(&self, key: &KeySpec) -> TokenStream {
         let private = self.private(key.span());
         match key {
             KeySpec::Template(template) => template.expand(&private),
             KeySpec::Expr(expr) => expr.to_token_stream(),
-            KeySpec::FromResult(closure, None) => with_move(&Expr::Closure(closure.clone())),
-            KeySpec::FromResult(closure, Some(template)) => {
-                let (inputs, key) = (&closure.inputs, template.expand(&private));
-                quote_spanned!(at(closure.span())=> move |#inputs| #key)
+            KeySpec::FromResult(closure, template) => {
+                let (inputs, output, body) = (&closure.inputs, &closure.output, &closure.body);
+                let body = match template {
+                    Some(template) => template.expand(&private),
+                    None => body.to_token_stream(),
+                };
+                quote_spanned!(at(closure.span())=> move |#inputs| #private::keys(|| #output #body))
             }
         }
     }

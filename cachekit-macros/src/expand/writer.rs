@@ -17,16 +17,8 @@ impl Expansion<'_> {
         // `tx = …` has said where the transaction is, whatever the arguments look like.
         let classify = self.classify(|_| options.tx.is_none().then(|| Check::new("in_evicts")));
         let mut evict = self.eviction(&options.keys);
-        let mut from_result = TokenStream::new();
+        let mut from_result = self.names_from_result();
         let mut requirements = TokenStream::new();
-        for (method, key) in labelled(&options.keys, &options.tags) {
-            if let KeySpec::FromResult(closure, _) = key {
-                from_result.extend(call(&format!("{method}_from"), &self.key(key)));
-                let caller_tx = caller_tx(closure.span());
-                requirements
-                    .extend(quote_spanned!(caller_tx.span()=> #caller_tx.evicts_by_result();));
-            }
-        }
         if let Some(span) = options.durable {
             let caller_tx = caller_tx(span);
             requirements.extend(quote_spanned!(at(span)=> #caller_tx.evicts_durably();));
@@ -83,7 +75,15 @@ impl Expansion<'_> {
             let private = self.private(when.span());
             call("bypass", &quote!(#private::fails(#when)))
         });
-        let (settings, body) = (self.entry_settings(), self.body());
+        let (settings, mut body) = (self.entry_settings(), self.body());
+        let mut from_result = self.names_from_result();
+        if !from_result.is_empty() {
+            from_result.extend((options.version.as_ref()).map(|v| call("version", &with_move(v))));
+            // Inside the other keys' fences, so that none of those is released before these are evicted.
+            let (write, empty) = (local("write", span), self.empty_eviction());
+            from_result = quote!(let #write = #returns.write(#cache, #empty) #from_result;);
+            body = quote!(#write.run(#body));
+        }
         quote_spanned! {span=>
             #bind_returns
             let (#entry, #eviction) = {
@@ -91,15 +91,31 @@ impl Expansion<'_> {
                 #evict
                 (#returns.entry(#cache, #key) #schema #unwanted #settings, #eviction)
             };
+            #from_result
             #entry.write_through(#eviction, #body).await
         }
     }
 
+    /// The calls on a `Write` that add the keys and tags which only the result can tell.
+    fn names_from_result(&self) -> TokenStream {
+        labelled(&self.options.keys, &self.options.tags)
+            .filter(|(_, key)| matches!(key, KeySpec::FromResult(..)))
+            .map(|(method, key)| call(&format!("{method}s_from"), &self.key(key)))
+            .collect()
+    }
+
+    /// An `Eviction` with this writer's settings, and no key yet.
+    fn empty_eviction(&self) -> TokenStream {
+        let (private, path) = (self.private(Span::call_site()), self.path());
+        let delay = self.options.double_delete.as_ref();
+        let double_delete = delay.map(|delay| call("double_delete", &self.period(delay)));
+        quote!(#private::Eviction::new().origin(#path) #double_delete)
+    }
+
     /// Statements that bind the `Eviction` of all that is known before the body runs.
     fn eviction(&self, keys: &[KeySpec]) -> TokenStream {
-        let (options, here) = (self.options, Span::call_site());
-        let (private, eviction) = (self.private(here), local("eviction", here));
-        let (mut once, mut per_item) = (TokenStream::new(), TokenStream::new());
+        let (options, eviction) = (self.options, local("eviction", Span::call_site()));
+        let (mut once, mut per_item) = (self.empty_eviction(), TokenStream::new());
         for (method, key) in labelled(keys, &options.tags) {
             match key {
                 KeySpec::FromResult(..) => {}
@@ -108,14 +124,8 @@ impl Expansion<'_> {
             }
         }
         once.extend(options.all.map(|_| quote!(.all())));
-        once.extend(
-            (options.double_delete.as_ref())
-                .map(|delay| call("double_delete", &self.period(delay))),
-        );
-        let path = self.path();
-        let first = quote!(#private::Eviction::new().origin(#path) #once);
         let Some(each) = &options.each else {
-            return quote!(let #eviction = #first;);
+            return quote!(let #eviction = #once;);
         };
         let (item, items) = (&each.pattern, &each.items);
         // The body still needs a collection that is an argument, or part of one.
@@ -124,7 +134,7 @@ impl Expansion<'_> {
             _ => quote!(#items),
         };
         quote! {
-            let mut #eviction = #first;
+            let mut #eviction = #once;
             for #item in #items {
                 #eviction = #eviction #per_item;
             }

@@ -42,7 +42,7 @@ pub struct Options {
 pub enum KeySpec {
     Template(KeyTemplate),
     Expr(Expr),
-    /// A closure over a writer's result, and its body if that is a template.
+    /// A closure over the function's result, and its body if that is a template.
     FromResult(ExprClosure, Option<KeyTemplate>),
 }
 

@@ -89,9 +89,4 @@ async fn case_15(work: &mut UnitOfWork, id: i64) -> u32 {
     todo!()
 }
 
-#[evicts(key = |id| "p:{id}")] //~
-async fn case_16() -> u32 {
-    todo!()
-}
-
 fn main() {}

@@ -61,8 +61,13 @@ impl Eviction {
     }
 
     /// Evicts every entry that carries this tag.
-    pub fn tag(mut self, tag: Key) -> Self {
-        self.tags.extend(tag.is_usable().then_some(tag));
+    pub fn tag(self, tag: Key) -> Self {
+        self.tags([tag])
+    }
+
+    /// Evicts every entry that carries one of these tags.
+    pub fn tags(mut self, tags: impl IntoIterator<Item = Key>) -> Self {
+        self.tags.extend(tags.into_iter().filter(Key::is_usable));
         self
     }
 

@@ -53,13 +53,6 @@ impl<'a, S> CallerTx<'a, S> {
         S: HasOutbox,
     {
     }
-
-    #[inline]
-    pub fn evicts_by_result(self)
-    where
-        S: CommitsLater,
-    {
-    }
 }
 
 pub trait State {
@@ -136,16 +129,9 @@ pub trait Unambiguous {}
 )]
 pub trait HasOutbox {}
 
-#[diagnostic::on_unimplemented(
-    message = "a key from the result is known too late for a write that commits by itself",
-    label = "take a `&mut Tx<…>` or `&mut UnitOfWork`, or make the key from the arguments"
-)]
-pub trait CommitsLater {}
-
 // `Ambiguous` has its own error, which is enough.
 holds_for! {
     CommitsByItself: Autocommit;
     Unambiguous: Unstated, Autocommit, Queued, WorkOnly, Optional;
     HasOutbox: Queued, Ambiguous;
-    CommitsLater: Queued, WorkOnly, Ambiguous;
 }

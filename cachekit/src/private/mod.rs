@@ -49,6 +49,7 @@ mod argument;
 mod caller_tx;
 mod class;
 mod default_key;
+mod keys;
 mod list;
 mod returns;
 #[cfg(feature = "__sqlx")]
@@ -63,6 +64,7 @@ pub use cachekit_macros::key;
 pub use caller_tx::{AUTOCOMMIT, UNSTATED};
 pub use default_key::{Path, default_key};
 pub use inventory::submit;
+pub use keys::keys;
 pub use list::{list, rows};
 pub use returns::{cacheable, returns};
 

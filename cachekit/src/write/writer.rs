@@ -46,14 +46,41 @@ impl<'a, V> Write<'a, V> {
 
     /// Also evicts a key that only the result can tell, such as a new row's.
     ///
-    /// Only [`within`](Self::within) a transaction can it be fenced before the commit.
+    /// [`within`](Self::within) a transaction it is fenced before the commit, like any other key.
+    /// A write that commits by itself evicts it before returning, but cannot fence it first. If
+    /// that write commits and then gives no result, because it fails, is dropped or crashes, the
+    /// key stays stale until its TTL.
     pub fn key_from(self, key: impl Fn(&V) -> Key + Send + 'a) -> Self {
         self.amend(move |eviction, value| eviction.key(key(value)))
+    }
+
+    /// Like [`key_from`](Self::key_from), for any number of keys, such as those of the rows that
+    /// `UPDATE … RETURNING id` changed.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// # use cachekit::{Cache, Eviction, key};
+    /// # async fn reprice_books() -> Vec<i64> { vec![3, 5] }
+    /// # let cache = Cache::memory();
+    /// cache
+    ///     .write::<Vec<i64>>(Eviction::new())
+    ///     .keys_from(|ids| ids.iter().map(|id| key!("product:{id}")).collect())
+    ///     .run(reprice_books())
+    ///     .await;
+    /// # }
+    /// ```
+    pub fn keys_from(self, keys: impl Fn(&V) -> Vec<Key> + Send + 'a) -> Self {
+        self.amend(move |eviction, value| eviction.keys(keys(value)))
     }
 
     /// Like [`key_from`](Self::key_from), for a tag.
     pub fn tag_from(self, tag: impl Fn(&V) -> Key + Send + 'a) -> Self {
         self.amend(move |eviction, value| eviction.tag(tag(value)))
+    }
+
+    /// Like [`keys_from`](Self::keys_from), for tags.
+    pub fn tags_from(self, tags: impl Fn(&V) -> Vec<Key> + Send + 'a) -> Self {
+        self.amend(move |eviction, value| eviction.tags(tags(value)))
     }
 
     fn amend(mut self, amendment: impl Fn(Eviction, &V) -> Eviction + Send + 'a) -> Self {
