@@ -11,7 +11,7 @@ use cachekit::backend::{
 
 use crate::config::Config;
 use crate::connection::Connector;
-use crate::session::{PingAll, Request, Sender, Session, Sessions, Steps};
+use crate::session::{Head, PingAll, Request, Sender, Session, Sessions, Steps};
 use crate::{OpenError, RedisBackendBuilder, ServerReport, report, scan};
 
 /// Keeps a cache's entries in Redis 6.2 or later, or in Valkey.
@@ -117,6 +117,11 @@ impl RedisBackend {
 impl Backend for RedisBackend {
     fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
         Box::pin(self.call(|session, _| &session.reads, keys))
+    }
+
+    fn read_heads(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
+        let heads = keys.into_iter().map(Head).collect();
+        Box::pin(self.call(|session, _| &session.heads, heads))
     }
 
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {

@@ -6,6 +6,7 @@ mod blocked_runtime;
 mod conformance;
 mod connections;
 mod faults;
+mod heads;
 mod large_values;
 mod near;
 mod repairs;

@@ -13,11 +13,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use cachekit::backend::{BackendError, BackendErrorKind as Kind, Reading, Reply, Step};
+use cachekit::backend::{BackendError, BackendErrorKind as Kind, HEAD_LEN, Reading, Reply, Step};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join};
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, RedisResult, Value, cmd, pipe};
+use redis::{Cmd, Pipeline, RedisResult, Value, cmd, pipe};
 use tokio::sync::{Notify, OnceCell, SetOnce};
 use tokio::task::coop::unconstrained;
 use xxhash_rust::xxh3::xxh3_64;
@@ -43,6 +43,13 @@ pub(crate) const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 
 /// Must be polled for a connection to work. It ends, with the cause, when the connection fails.
 pub(crate) type Supervisor = BoxFuture<'static, BackendError>;
+
+/// How much of each key's bytes a read fetches.
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    Whole,
+    Head,
+}
 
 /// What is needed to open a connection.
 pub(crate) struct Connector {
@@ -117,24 +124,54 @@ impl Connection {
     }
 
     /// Reads `keys`. If there is a near cache, the server will report their next change.
-    pub async fn read(&self, keys: &[&[u8]], asking: bool) -> RedisResult<Vec<Reading>> {
-        let size: usize = keys.iter().map(|key| key.len()).sum();
-        let mut command = Cmd::with_capacity(1 + keys.len(), 4 + size);
-        // Even for one key: unlike `GET`, it finds nothing at a key of another type.
-        command.arg("MGET");
-        for key in keys {
-            command.arg(*key);
-        }
+    pub async fn read(
+        &self,
+        keys: &[&[u8]],
+        part: Part,
+        asking: bool,
+    ) -> RedisResult<Vec<Reading>> {
         let tracking = &self.connector.tracking;
         let is_tracked =
             tracking.is_wanted() && *self.tracked.get_or_try_init(|| self.track()).await?;
         let sent = is_tracked.then(|| tracking.begin_read(self.id));
         let decode = |reply| self.readings(reply, keys.len());
-        let readings = self.request(command, asking, decode).await?;
+        let readings = match part {
+            Part::Whole => self.request(mget(keys), asking, decode).await?,
+            Part::Head => {
+                self.decode_in_turn(self.get_heads(keys, asking), decode)
+                    .await?
+            }
+        };
         if let Some(sent) = sent {
             tracking.answered(self.id, sent);
         }
         Ok(readings)
+    }
+
+    /// Sends one `GETRANGE` for each key, and gives their replies the form of an `MGET`'s.
+    async fn get_heads(&self, keys: &[&[u8]], asking: bool) -> RedisResult<Value> {
+        let mut commands = Pipeline::with_capacity(keys.len());
+        for key in keys {
+            if asking {
+                commands.cmd("ASKING");
+            }
+            let mut command = Cmd::with_capacity(4, 12 + key.len());
+            command.arg("GETRANGE").arg(*key).arg(0).arg(HEAD_LEN - 1);
+            commands.add_command(command);
+        }
+        let mut socket = self.socket.clone();
+        let replies = socket.send_packed_commands(&commands, 0, commands.len());
+        let mut heads = Vec::with_capacity(keys.len());
+        for reply in replies.await? {
+            match reply {
+                Value::Okay if asking => {}
+                Value::BulkString(bytes) if bytes.is_empty() => heads.push(Value::Nil),
+                Value::ServerError(error) if error.code() == "WRONGTYPE" => heads.push(Value::Nil),
+                refusal @ Value::ServerError(_) => return Ok(refusal),
+                head => heads.push(head),
+            }
+        }
+        Ok(Value::Array(heads))
     }
 
     fn readings(&self, reply: Value, count: usize) -> Option<Vec<Reading>> {
@@ -183,18 +220,27 @@ impl Connection {
         Ok(false)
     }
 
-    /// Sends `command`, and breaks the connection if `decode` does not recognize the reply.
-    ///
-    /// A malformed reply may shift the later ones, so that a caller gets another's well-formed
-    /// reply. Replies are therefore decoded in the order of their requests.
     async fn request<T>(
         &self,
         command: Cmd,
         asking: bool,
         decode: impl FnOnce(Value) -> Option<T>,
     ) -> RedisResult<T> {
+        self.decode_in_turn(self.send(command, asking), decode)
+            .await
+    }
+
+    /// Runs `request`, and breaks the connection if `decode` does not recognize the reply.
+    ///
+    /// A malformed reply may shift the later ones, so that a caller gets another's well-formed
+    /// reply. Replies are therefore decoded in the order of their requests.
+    async fn decode_in_turn<T>(
+        &self,
+        request: impl Future<Output = RedisResult<Value>>,
+        decode: impl FnOnce(Value) -> Option<T>,
+    ) -> RedisResult<T> {
         // Unconstrained, so that the request joins both queues in one poll.
-        let both = join(self.send(command, asking), self.decoding.lock());
+        let both = join(request, self.decoding.lock());
         let (reply, _turn) = unconstrained(both).await;
         let decoded = match reply? {
             _ if self.broken.initialized() => return Err(closed_error()),
@@ -225,13 +271,24 @@ impl Connection {
     /// Sends `request`, and waits for as long as the connection moves bytes.
     pub async fn ask<T: redis::FromRedisValue>(
         &self,
-        request: &redis::Pipeline,
+        request: &Pipeline,
     ) -> Result<T, BackendError> {
         let mut socket = self.socket.clone();
         let answer = query(&mut socket, &self.address, request);
         let limit = self.connector.config.connection_timeout;
         within(limit, Some(&self.traffic), &self.address, answer).await
     }
+}
+
+/// Used even for one key: unlike `GET`, it finds nothing at a key of another type.
+fn mget(keys: &[&[u8]]) -> Cmd {
+    let size: usize = keys.iter().map(|key| key.len()).sum();
+    let mut command = Cmd::with_capacity(1 + keys.len(), 4 + size);
+    command.arg("MGET");
+    for key in keys {
+        command.arg(*key);
+    }
+    command
 }
 
 fn closed_error() -> redis::RedisError {

@@ -22,7 +22,7 @@ use tokio::time::sleep;
 pub(crate) use self::batcher::Sender;
 use self::batcher::{Batcher, batcher};
 use self::repoll::poll_until_idle;
-pub(crate) use self::requests::{PingAll, Request};
+pub(crate) use self::requests::{Head, PingAll, Request};
 pub(crate) use self::steps::Steps;
 use crate::config::Topology;
 use crate::connection::{Channel, Connector, PAUSE_AFTER_REFUSAL};
@@ -36,6 +36,7 @@ pub(crate) struct Session {
     task: AbortHandle,
     connected: Arc<ArcSwapOption<Primaries>>,
     pub reads: Sender<Bytes>,
+    pub heads: Sender<Head>,
     pub steps: Steps,
     pub pings: Sender<PingAll>,
 }
@@ -98,6 +99,7 @@ fn find<'a>(all: &'a [Arc<Session>], runtime: &Handle) -> Option<&'a Arc<Session
 impl Session {
     fn start(connector: Arc<Connector>, runtime: &Handle) -> Self {
         let (reads, read_batcher) = batcher();
+        let (heads, head_batcher) = batcher();
         let (values, value_batcher) = batcher();
         let (evictions, eviction_batcher) = batcher();
         let (pings, ping_batcher) = batcher();
@@ -106,6 +108,7 @@ impl Session {
             connector,
             Arc::clone(&connected),
             read_batcher,
+            head_batcher,
             value_batcher,
             eviction_batcher,
             ping_batcher,
@@ -117,6 +120,7 @@ impl Session {
                 .abort_handle(),
             connected,
             reads,
+            heads,
             steps: Steps::new(values, evictions),
             pings,
         }
@@ -137,6 +141,7 @@ async fn run(
     connector: Arc<Connector>,
     connected: Arc<ArcSwapOption<Primaries>>,
     mut reads: Batcher<Bytes>,
+    mut heads: Batcher<Head>,
     mut values: Batcher<Step>,
     mut evictions: Batcher<Step>,
     mut pings: Batcher<PingAll>,
@@ -150,6 +155,7 @@ async fn run(
     loop {
         tokio::select! {
             () = reads.has_calls() => {}
+            () = heads.has_calls() => {}
             () = values.has_calls() => {}
             () = evictions.has_calls() => {}
             () = pings.has_calls() => {}
@@ -168,17 +174,20 @@ async fn run(
                     cause = evictions.serve(&for_evictions) => cause,
                     cause = values.serve(&for_values) => cause,
                     cause = reads.serve(&primaries) => cause,
+                    cause = heads.serve(&primaries) => cause,
                     cause = pings.serve(&primaries) => cause,
                 };
                 connector.attempts.connection_ended(None, &cause);
                 connected.store(None);
                 reads.retry(&cause);
+                heads.retry(&cause);
                 values.retry(&cause);
                 evictions.retry(&cause);
                 pings.retry(&cause);
             }
             Err(cause) => {
                 reads.fail_waiting(&cause);
+                heads.fail_waiting(&cause);
                 values.fail_waiting(&cause);
                 evictions.fail_waiting(&cause);
                 pings.fail_waiting(&cause);

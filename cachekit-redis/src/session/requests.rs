@@ -4,7 +4,7 @@ use bytes::Bytes;
 use cachekit::backend::{Reading, Reply, Step};
 use foldhash::{HashMap, HashMapExt};
 
-use crate::connection::Channel;
+use crate::connection::{Channel, Part};
 use crate::error::Failure;
 use crate::script;
 use crate::topology::Primaries;
@@ -45,39 +45,63 @@ impl Request for Bytes {
     }
 
     async fn send(server: &Primaries, batch: Vec<&Self>) -> Result<Vec<Reading>, Failure> {
-        // The usual batch of one caller: its key and its namespace's stamp.
-        if let [first, second] = batch[..] {
-            return server.read(&[first, second]).await;
-        }
-        let mut distinct = Vec::with_capacity(batch.len());
-        let mut place_of_key = HashMap::with_capacity(batch.len());
-        let places = batch.iter().map(|key| {
-            *place_of_key.entry(&key[..]).or_insert_with(|| {
-                distinct.push(&key[..]);
-                distinct.len() - 1
-            })
-        });
-        let places: Vec<usize> = places.collect();
-        let mut readings = server.read(&distinct).await?;
-        if distinct.len() == batch.len() {
-            return Ok(readings);
-        }
-        // Move each value to the last caller that wants it: the first clone of a `Bytes` allocates.
-        let mut wanted = vec![0_usize; distinct.len()];
-        for &place in &places {
-            wanted[place] += 1;
-        }
-        let answers = places.iter().map(|&place| {
-            wanted[place] -= 1;
-            let reading = &mut readings[place];
-            let bytes = match wanted[place] {
-                0 => reading.bytes.take(),
-                _ => reading.bytes.clone(),
-            };
-            Reading { bytes, ..*reading }
-        });
-        Ok(answers.collect())
+        read_each_once(server, batch, Part::Whole).await
     }
+}
+
+/// A key of which only the head is wanted.
+pub(crate) struct Head(pub Bytes);
+
+impl Request for Head {
+    type Server = Primaries;
+    type Answer = Reading;
+
+    const BATCH_LEN: usize = 256;
+
+    async fn send(server: &Primaries, batch: Vec<&Self>) -> Result<Vec<Reading>, Failure> {
+        let keys = batch.into_iter().map(|head| &head.0).collect();
+        read_each_once(server, keys, Part::Head).await
+    }
+}
+
+/// Returns one reading for each key of `batch`, and asks the server once for a repeated key.
+async fn read_each_once(
+    server: &Primaries,
+    batch: Vec<&Bytes>,
+    part: Part,
+) -> Result<Vec<Reading>, Failure> {
+    // The usual batch of one caller: its key and its namespace's stamp.
+    if let [first, second] = batch[..] {
+        return server.read(&[first, second], part).await;
+    }
+    let mut distinct = Vec::with_capacity(batch.len());
+    let mut place_of_key = HashMap::with_capacity(batch.len());
+    let places = batch.iter().map(|key| {
+        *place_of_key.entry(&key[..]).or_insert_with(|| {
+            distinct.push(&key[..]);
+            distinct.len() - 1
+        })
+    });
+    let places: Vec<usize> = places.collect();
+    let mut readings = server.read(&distinct, part).await?;
+    if distinct.len() == batch.len() {
+        return Ok(readings);
+    }
+    // Move each value to the last caller that wants it: the first clone of a `Bytes` allocates.
+    let mut wanted = vec![0_usize; distinct.len()];
+    for &place in &places {
+        wanted[place] += 1;
+    }
+    let answers = places.iter().map(|&place| {
+        wanted[place] -= 1;
+        let reading = &mut readings[place];
+        let bytes = match wanted[place] {
+            0 => reading.bytes.take(),
+            _ => reading.bytes.clone(),
+        };
+        Reading { bytes, ..*reading }
+    });
+    Ok(answers.collect())
 }
 
 impl Request for Step {

@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use self::cluster::Cluster;
 use self::repairs::Repairs;
 use crate::config::{Address, Topology};
-use crate::connection::{Channel, Connector, Server, Supervisor};
+use crate::connection::{Channel, Connector, Part, Server, Supervisor};
 use crate::error::Failure;
 
 /// The connected servers.
@@ -62,14 +62,16 @@ impl Primaries {
     }
 
     /// Returns one reading for each key.
-    pub async fn read(&self, keys: &[&[u8]]) -> Result<Vec<Reading>, Failure> {
+    pub async fn read(&self, keys: &[&[u8]], part: Part) -> Result<Vec<Reading>, Failure> {
         match self {
             Self::Single(server, _) => {
                 let connection = server.connection(Channel::Values);
-                let readings = connection.read(keys, false).await;
+                let readings = connection.read(keys, part, false).await;
                 readings.map_err(|error| Failure::new(&connection.address, &error))
             }
-            Self::Cluster(cluster) => Box::pin(cluster.read(keys)).await.map_err(Failure::Final),
+            Self::Cluster(cluster) => Box::pin(cluster.read(keys, part))
+                .await
+                .map_err(Failure::Final),
         }
     }
 

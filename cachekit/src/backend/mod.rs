@@ -44,6 +44,7 @@ pub trait Backend: Send + Sync + 'static {
     /// Like [`read`](Self::read), but may return only the first [`HEAD_LEN`] bytes at each key.
     ///
     /// The cache uses it to check an entry's dependencies, often at the same time as a `read`.
+    /// A [`Watcher`] must hear of changes to these keys too.
     fn read_heads(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
         self.read(keys)
     }

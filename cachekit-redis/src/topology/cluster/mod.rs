@@ -20,7 +20,7 @@ use self::layout::Layout;
 pub(crate) use self::nodes::Nodes;
 use super::repairs::Repairs;
 use crate::config::Address;
-use crate::connection::{Channel, Connection, Connector};
+use crate::connection::{Channel, Connection, Connector, Part};
 use crate::error::{Failure, explain, mentions};
 
 const RETRIES: u32 = 8;
@@ -64,10 +64,10 @@ impl Cluster {
     }
 
     /// One command for each key: an `MGET` may not span slots, or both nodes of a moving slot.
-    pub async fn read(&self, keys: &[&[u8]]) -> Result<Vec<Reading>, BackendError> {
+    pub async fn read(&self, keys: &[&[u8]], part: Part) -> Result<Vec<Reading>, BackendError> {
         let reads = keys.iter().map(|&key| {
             self.send(Channel::Values, key, move |connection, asking| async move {
-                connection.read(&[key], asking).await
+                connection.read(&[key], part, asking).await
             })
         });
         // No read is cancelled, so that every reply is checked.

@@ -20,17 +20,18 @@ pub async fn run_watching(watched: &dyn Backend, writer: &dyn Backend) {
     for listener in &listeners {
         watched.watch(Arc::clone(listener) as _);
     }
-    for change in [evict(None), fence(1, LONG), put(&row(2))]
-        .iter()
-        .cycle()
-        .take(30)
-    {
+    let changes = [evict(None), fence(1, LONG), put(&row(2))];
+    for (round, change) in changes.iter().cycle().take(30).enumerate() {
         let written = Subject::new(writer);
         written.load(&row(1)).await;
         for listener in &listeners {
             listener.heard.lock().reset = false;
         }
-        watched.read(vec![written.key.clone()]).await.unwrap();
+        let keys = vec![written.key.clone()];
+        match round % 2 {
+            0 => watched.read_heads(keys).await.unwrap(),
+            _ => watched.read(keys).await.unwrap(),
+        };
         written.apply(change.clone()).await;
         let acknowledged = Instant::now();
         for listener in &listeners {
