@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use crate::key::Key;
 use crate::value::{self, Unstorable, Value};
 use crate::version::Version;
 
@@ -52,6 +53,8 @@ pub(crate) trait ValueType: Send + Sync {
     fn version(&self, value: &Erased) -> Option<Version>;
     fn ttl(&self, value: &Erased) -> Option<Duration>;
     fn is_unwanted(&self, value: &Erased) -> bool;
+    fn has_tags(&self) -> bool;
+    fn tags(&self, value: &Erased) -> Vec<Key>;
 }
 
 type Hook<V, T> = Option<Box<dyn Fn(&V) -> T + Send + Sync>>;
@@ -61,6 +64,7 @@ pub(crate) struct Hooks<V> {
     pub version: Hook<V, Version>,
     pub ttl: Hook<V, Duration>,
     pub unless: Hook<V, bool>,
+    pub tags: Hook<V, Vec<Key>>,
 }
 
 impl<V> Default for Hooks<V> {
@@ -69,6 +73,7 @@ impl<V> Default for Hooks<V> {
             version: None,
             ttl: None,
             unless: None,
+            tags: None,
         }
     }
 }
@@ -128,6 +133,15 @@ impl<V: Value> ValueType for Hooks<V> {
     fn is_unwanted(&self, value: &Erased) -> bool {
         let unless = self.unless.as_ref().zip(value.downcast_ref());
         unless.is_some_and(|(unless, value)| unless(value))
+    }
+
+    fn has_tags(&self) -> bool {
+        self.tags.is_some()
+    }
+
+    fn tags(&self, value: &Erased) -> Vec<Key> {
+        let tags = self.tags.as_ref().zip(value.downcast_ref());
+        tags.map_or_else(Vec::new, |(tags, value)| tags(value))
     }
 }
 

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use crate::backend::{BackendError, Millis};
+use bytes::BytesMut;
+
+use crate::backend::{Backend, BackendError, Millis};
 use crate::key::Key;
 use crate::observe::Instance;
 use crate::protocol::body::Body;
 use crate::protocol::record::{Record, State, StoredValue};
-use crate::read::{Reader, Stamps};
+use crate::read::{Found, Reader, Stamps};
+use crate::sources::Dependency;
 use crate::version::Version;
 
 /// What one key holds. From [`Cache::inspect`](crate::Cache::inspect).
@@ -34,12 +37,15 @@ pub enum EntryState {
     Value,
     /// A value past its TTL, kept for `stale_if_error`.
     Expired,
-    /// A value that a tag's eviction, a clear or a failover has made a miss.
+    /// A value that the eviction of a tag or a dependency, a clear or a failover has made a miss.
     Invalidated,
     /// A load is under way, and there is no value to serve meanwhile.
     Lease,
     /// A write is under way.
     Fence,
+    /// No value, but other entries depend on the key. Its own readers keep their entries beside it,
+    /// where this does not look.
+    Mark,
     /// Bytes that are not an entry. Readers replace them.
     Unreadable,
 }
@@ -60,8 +66,20 @@ pub struct InspectedValue {
     pub ttl: Duration,
     /// Its tags.
     pub tags: Vec<String>,
+    /// The keys and tags that its load used.
+    pub dependencies: Vec<InspectedDependency>,
     /// The bytes that the entry takes in the backend.
     pub size: usize,
+}
+
+/// A key or tag that a value was built from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InspectedDependency {
+    /// The key, or `#` and the tag.
+    pub name: String,
+    /// False if it has been evicted or has expired since, which ends the value.
+    pub is_current: bool,
 }
 
 pub(crate) async fn inspect(reader: &Reader, key: &Key) -> Result<Inspection, BackendError> {
@@ -87,7 +105,7 @@ pub(crate) async fn inspect(reader: &Reader, key: &Key) -> Result<Inspection, Ba
             .map(|floor| (floor, until(record.floor_until))),
     };
     match &record.state {
-        State::Stamp(_) => found.state = EntryState::Unreadable,
+        State::Stamp(_) => found.state = EntryState::Mark,
         State::Fence { writers, .. } => {
             found.state = EntryState::Fence;
             found.deadline_in = writers.iter().map(|writer| until(writer.deadline)).max();
@@ -119,7 +137,7 @@ async fn inspect_value(
         return Ok((EntryState::Unreadable, None));
     };
     let age = now.saturating_sub(stored.written());
-    let value = InspectedValue {
+    let mut value = InspectedValue {
         message_pack: (!body.head.absent).then(|| crate::value::message_pack(&payload).to_vec()),
         version: body.head.versioned.then_some(version),
         instance: Instance(body.head.instance).to_string(),
@@ -129,12 +147,28 @@ async fn inspect_value(
             .tags()
             .map(|tag| String::from_utf8_lossy(tag).into())
             .collect(),
+        dependencies: Vec::new(),
         size,
     };
     let mut stamps = Stamps::new(&reader.namespace, value.tags.iter().map(String::as_str));
-    let readings = reader.client.read(stamps.names().collect()).await?;
-    stamps.take_in(&mut readings.into_iter());
-    let state = if stamps.digest(era, &Default::default()) != Some(body.head.stamps) {
+    let dependencies = Vec::from_iter(body.dependencies());
+    let name = |used: &Dependency| reader.namespace.name_in(&used.name, &mut BytesMut::new());
+    let names = dependencies.iter().map(name).chain(stamps.names());
+    let mut readings = reader
+        .client
+        .read_by(Backend::read_heads, names.collect())
+        .await?
+        .into_iter();
+    for (used, reading) in dependencies.iter().zip(&mut readings) {
+        value.dependencies.push(InspectedDependency {
+            name: String::from_utf8_lossy(&used.name).into(),
+            is_current: Found::new(reading).generation() == used.generation,
+        });
+    }
+    stamps.take_in(&mut readings);
+    let state = if stamps.digest(era, &Default::default()) != Some(body.head.stamps)
+        || value.dependencies.iter().any(|used| !used.is_current)
+    {
         EntryState::Invalidated
     } else if value.ttl.is_zero() {
         EntryState::Expired

@@ -38,10 +38,11 @@
 //! |---|---|
 //! | Annotate functions | [`cached`], [`evicts`], [`puts`], [`cache_config`], [`key!`] |
 //! | Make a cache | [`Cache::builder`] with `cachekit_redis::RedisBackend`, or [`Cache::memory`] |
+//! | Follow the rows of a join | [`depends_on`], [`depends_on_tag`], [`untracked`], [`in_this_load`] |
 //! | Evict at commit | `Tx` (features `postgres`, `mysql`, `sqlite`), [`UnitOfWork`], [`EventBus`] |
 //! | Do without attributes | [`Cache::entry`], [`Cache::entries`], [`Cache::write`], [`Cache::evict`] |
 //! | Serve hits from process memory | [`NearCache`] |
-//! | Test your own code | [`Cache::scope`], [`Cache::record`], [`KeyCheck`] |
+//! | Test your own code | [`Cache::scope`], [`Cache::record`], [`Cache::check_hits`], [`KeyCheck`] |
 //! | Write a backend | [`backend`] |
 
 // The modules, lowest first. Each imports only those above it. See docs/architecture.md.
@@ -49,14 +50,16 @@
 mod key;
 mod returned;
 mod settings;
+mod sources;
 mod task;
 mod value;
 mod version;
 
-mod context;
 mod erased;
 mod namespace;
 mod protocol;
+
+mod context;
 
 pub mod backend;
 
@@ -93,14 +96,14 @@ pub use commit::{
     CommitError, DatabaseTransaction, EventBus, ListenerError, ListenerResult, Outcome,
     QueuedEvictions, Transactional, UnitOfWork,
 };
-pub use context::{bypass, reload};
+pub use context::{bypass, depends_on, depends_on_tag, in_this_load, reload, untracked};
 pub use evict::Eviction;
 pub use handle::Handle;
-pub use inspect::{EntryState, InspectedValue, Inspection};
+pub use inspect::{EntryState, InspectedDependency, InspectedValue, Inspection};
 pub use key::{Key, KeyError, KeyTemplate};
 pub use macros::{cache_config, cached, evicts, puts};
 pub use memory::MemoryBackend;
-pub use observe::{Follower, Recording, Stats, TemplateStats};
+pub use observe::{Follower, HitCheck, Recording, Stats, TemplateStats};
 pub use returned::{Returned, ReturnedRows};
 pub use settings::NearCache;
 pub use value::Value;

@@ -7,9 +7,10 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::key::Key;
+use crate::sources::Name;
 
-/// No key's text starts with this, so it marks tags and the cache's own keys.
-const MARK: &str = "#";
+/// No key's text starts with this, so it sets apart tags and the cache's own keys.
+const HASH: &str = "#";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Namespace {
@@ -42,6 +43,16 @@ fn interned(name: String) -> Bytes {
     Bytes::from_static(name.as_bytes())
 }
 
+pub(crate) fn tag_name(tag: &Key) -> Name {
+    HASH.bytes().chain(tag.as_str().bytes()).collect()
+}
+
+/// Where the entry of one `variant` is kept while `key` itself holds something else. No key has two
+/// `#` in a row.
+pub(crate) fn sibling_name(key: &Key, variant: u64) -> Name {
+    format!("{key}{HASH}{HASH}{variant:016x}").as_bytes().into()
+}
+
 /// The namespace that a backend key starts with, and the `:` after it.
 pub(crate) fn prefix_of(name: &[u8]) -> Option<&[u8]> {
     Some(&name[..=name.iter().position(|byte| *byte == b':')?])
@@ -49,7 +60,7 @@ pub(crate) fn prefix_of(name: &[u8]) -> Option<&[u8]> {
 
 /// The name of the namespace's stamp, from what [`prefix_of`] gave.
 pub(crate) fn stamp_after(prefix: &[u8]) -> Bytes {
-    [prefix, MARK.as_bytes()].concat().into()
+    [prefix, HASH.as_bytes()].concat().into()
 }
 
 impl Namespace {
@@ -57,9 +68,9 @@ impl Namespace {
         let prefix = format!("{}:", crate::key::escape(label));
         Self {
             label: label.into(),
-            stamp: interned(format!("{prefix}{MARK}")),
-            window: interned(format!("{prefix}{MARK}{MARK}")),
-            ping: format!("{prefix}{MARK}{MARK}ping").into(),
+            stamp: interned(format!("{prefix}{HASH}")),
+            window: interned(format!("{prefix}{HASH}{HASH}")),
+            ping: format!("{prefix}{HASH}{HASH}ping").into(),
             prefix: prefix.into(),
         }
     }
@@ -71,19 +82,19 @@ impl Namespace {
         Bytes::from_owner(name)
     }
 
-    /// Like [`Self::entry`], but many names share `arena`'s allocation.
-    pub fn entry_in(&self, key: &Key, arena: &mut BytesMut) -> Bytes {
-        let len = self.prefix.len() + key.as_str().len();
+    /// The backend key for a key's text, or for `#` and a tag's. Many share `arena`'s allocation.
+    pub fn name_in(&self, text: &[u8], arena: &mut BytesMut) -> Bytes {
+        let len = self.prefix.len() + text.len();
         if arena.capacity() < len {
             *arena = BytesMut::with_capacity(len.max(1024));
         }
         arena.put_slice(self.prefix.as_bytes());
-        arena.put_slice(key.as_str().as_bytes());
+        arena.put_slice(text);
         arena.split().freeze()
     }
 
     pub fn tag(&self, tag: &str) -> Bytes {
-        [&self.prefix, MARK, tag].concat().into()
+        [&self.prefix, HASH, tag].concat().into()
     }
 
     /// One of our names without the namespace: a key's text, or `#` and a tag's.
@@ -93,9 +104,13 @@ impl Namespace {
             .unwrap_or_default()
     }
 
+    pub fn is_tag(&self, name: &[u8]) -> bool {
+        (name.get(self.prefix.len()..)).is_some_and(|text| text.starts_with(HASH.as_bytes()))
+    }
+
     /// A tag's own text, from its name.
     pub fn tag_text<'a>(&self, name: &'a [u8]) -> &'a str {
-        self.text(name).strip_prefix(MARK).unwrap_or_default()
+        self.text(name).strip_prefix(HASH).unwrap_or_default()
     }
 
     /// `None` for a key that no entry of this namespace depends on.
@@ -105,7 +120,7 @@ impl Namespace {
             _ if name == self.ping => None,
             _ if name == self.stamp => Some(KeyKind::Namespace),
             _ if name == self.window => Some(KeyKind::Window),
-            text if text.starts_with(MARK) => Some(KeyKind::Tag),
+            text if text.starts_with(HASH) => Some(KeyKind::Tag),
             text => Some(KeyKind::Entry(text)),
         }
     }

@@ -289,7 +289,7 @@ on_both_backends! {
         let later = Later { name: "kettle".into(), cents: 900, discount: 100 };
         old.entry::<Product>(price_key()).or_load(async { kettle() }).await;
         assert_eq!(new.entry::<Later>(price_key()).or_load(async { later.clone() }).await, later);
-        assert_eq!(old.get::<Product>(price_key()).await, None);
+        assert_eq!(old.get::<Product>(price_key()).await, Some(kettle()));
 
         assert!(new.get::<Later>(price_key()).await.is_some());
         old.evict(price_key()).await;

@@ -6,6 +6,7 @@ mod support;
 mod audit;
 mod batches;
 mod cancellation;
+mod dependencies;
 mod formats;
 mod herds;
 mod lifetimes;

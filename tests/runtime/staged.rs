@@ -15,6 +15,8 @@ use crate::support::{FOR_EVER, Gate, Stopped};
 pub struct Staged {
     backend: MemoryBackend,
     pub era: AtomicU64,
+    /// The kind of each read, and how many keys it had.
+    pub reads: Mutex<Vec<(&'static str, usize)>>,
     hold: Mutex<Option<Gate>>,
 }
 
@@ -31,6 +33,17 @@ impl Staged {
         .await
     }
 
+    fn read_as(&self, kind: &'static str, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
+        self.reads.lock().push((kind, keys.len()));
+        Box::pin(self.answer(async {
+            let mut readings = self.backend.read(keys).await?;
+            for reading in &mut readings {
+                reading.era = self.era.load(SeqCst);
+            }
+            Ok(readings)
+        }))
+    }
+
     async fn answer<T>(&self, call: impl Future<Output = T>) -> T {
         let answer = call.await;
         let hold = self.hold.lock().take();
@@ -43,13 +56,11 @@ impl Staged {
 
 impl Backend for Staged {
     fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
-        Box::pin(self.answer(async {
-            let mut readings = self.backend.read(keys).await?;
-            for reading in &mut readings {
-                reading.era = self.era.load(SeqCst);
-            }
-            Ok(readings)
-        }))
+        self.read_as("whole", keys)
+    }
+
+    fn read_heads(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
+        self.read_as("heads", keys)
     }
 
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {

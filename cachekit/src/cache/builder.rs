@@ -132,6 +132,7 @@ impl CacheBuilder {
             observer,
             near,
             loads: Default::default(),
+            hints: Default::default(),
         });
         Cache { reader }
     }

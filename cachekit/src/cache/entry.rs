@@ -9,6 +9,7 @@ use super::Cache;
 use crate::erased::{Hooks, unerase};
 use crate::evict::Eviction;
 use crate::key::Key;
+use crate::protocol::body::Variant;
 use crate::read::typed::{load_one, served_one};
 use crate::read::{Call, Lookup, Options, Row};
 use crate::returned::Returned;
@@ -89,6 +90,34 @@ impl<V: Value, Keys> Entry<V, Keys> {
     /// Lets [`Cache::evict_tag`] evict the entry. All readers of one key must give the same tags.
     pub fn tag(mut self, tag: Key) -> Self {
         self.options.tags.push(tag);
+        self
+    }
+
+    /// Ends the entry when the tag that its value names is evicted, as
+    /// [`depends_on_tag`](crate::depends_on_tag) would. In a batch it applies to each row.
+    pub fn tag_from(self, tag: impl Fn(&V) -> Key + Send + Sync + 'static) -> Self {
+        self.tags_from(move |value| vec![tag(value)])
+    }
+
+    /// Like [`tag_from`](Self::tag_from), for any number of tags.
+    pub fn tags_from(mut self, tags: impl Fn(&V) -> Vec<Key> + Send + Sync + 'static) -> Self {
+        self.hooks.tags = Some(match self.hooks.tags.take() {
+            Some(earlier) => Box::new(move |value| [earlier(value), tags(value)].concat()),
+            None => Box::new(tags),
+        });
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn variant(mut self, variant: Variant) -> Self {
+        self.options.variant = variant;
+        self
+    }
+
+    /// Names the function that reads the entry.
+    #[doc(hidden)]
+    pub fn origin(mut self, function: &'static str) -> Self {
+        self.options.origin = function;
         self
     }
 

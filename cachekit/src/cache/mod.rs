@@ -18,6 +18,7 @@ use crate::evict::{Eviction, Evictor};
 use crate::key::Key;
 use crate::memory::MemoryBackend;
 use crate::near::Expected;
+use crate::protocol::body::Variant;
 use crate::read::Reader;
 use crate::returned::Returned;
 use crate::value::Value;
@@ -200,9 +201,17 @@ impl Cache {
         tags: &[Key],
         schema: u32,
         near: bool,
+        variant: Variant,
     ) -> ControlFlow<R, Entry<V>> {
         let audited = self.reader.picks_for_audit();
-        let expected = || Expected::new(TypeId::of::<V>(), schema, tags.iter().map(Key::as_str));
+        let expected = || {
+            Expected::new(
+                TypeId::of::<V>(),
+                schema,
+                variant,
+                tags.iter().map(Key::as_str),
+            )
+        };
         let take = |row: &Cached| R::join(row.as_deref().and_then(|v| v.downcast_ref()).cloned());
         if near
             && !audited
@@ -210,7 +219,7 @@ impl Cache {
         {
             return ControlFlow::Break(hit);
         }
-        let mut entry = self.entry(key).schema(schema).near(near);
+        let mut entry = self.entry(key).schema(schema).near(near).variant(variant);
         entry.options.tags = tags.to_vec();
         (entry.options.audited, entry.options.missed_near) = (Some(audited), !audited);
         ControlFlow::Continue(entry)

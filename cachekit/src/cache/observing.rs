@@ -6,7 +6,7 @@ use super::Cache;
 use crate::backend::BackendError;
 use crate::inspect::{Inspection, inspect};
 use crate::key::Key;
-use crate::observe::{Follower, Recording, Stats};
+use crate::observe::{Follower, HitCheck, Recording, Stats};
 
 impl Cache {
     /// Checks that the backend would serve reads and writes now. For readiness checks.
@@ -31,6 +31,23 @@ impl Cache {
     /// The eight hex digits that name this cache in logs and in the entries that it writes.
     pub fn instance(&self) -> String {
         self.reader.observer.instance.to_string()
+    }
+
+    /// For tests: until the guard is dropped, every hit also runs its function. Dropping it panics
+    /// if any differed, naming the key and the reader, since some write then forgot an eviction.
+    ///
+    /// ```should_panic
+    /// # #[tokio::main] async fn main() {
+    /// # use cachekit::{Cache, key};
+    /// let cache = Cache::memory();
+    /// let _check = cache.check_hits();
+    /// let price = |in_database: u32| cache.entry::<u32>(key!("price")).or_load(async move { in_database });
+    /// price(1000).await;
+    /// price(900).await; // Nothing evicted `price`, so the test fails when it ends.
+    /// # }
+    /// ```
+    pub fn check_hits(&self) -> HitCheck {
+        self.reader.observer.check_hits()
     }
 
     /// Starts to record what this cache does, so that a test can assert it.

@@ -32,6 +32,9 @@ const OUTAGE_DIVISOR: u32 = 5;
 /// How often a backend that has failed is tried again.
 pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
+pub(crate) type Read =
+    for<'a> fn(&'a (dyn Backend + 'static), Vec<Bytes>) -> BackendFuture<'a, Vec<Reading>>;
+
 /// Who waits for a call, which decides its timeout.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caller {
@@ -72,8 +75,21 @@ impl Client {
         }
     }
 
-    pub async fn read(&self, names: Vec<Bytes>) -> Result<Vec<Reading>, BackendError> {
-        let read = |names: Vec<_>| self.call(Caller::Reader, names.len(), self.backend.read(names));
+    pub fn read(
+        &self,
+        names: Vec<Bytes>,
+    ) -> impl Future<Output = Result<Vec<Reading>, BackendError>> {
+        self.read_by(Backend::read, names)
+    }
+
+    /// `how` is [`Backend::read`] or [`Backend::read_heads`].
+    pub async fn read_by(
+        &self,
+        how: Read,
+        names: Vec<Bytes>,
+    ) -> Result<Vec<Reading>, BackendError> {
+        let read =
+            |names: Vec<_>| self.call(Caller::Reader, names.len(), how(&*self.backend, names));
         if names.len() <= CHUNK_KEYS {
             return read(names).await;
         }

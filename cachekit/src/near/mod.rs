@@ -11,7 +11,7 @@ use std::any::TypeId;
 use std::hash::BuildHasher;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -23,13 +23,15 @@ use crate::context::Load;
 use crate::erased::Kept;
 use crate::namespace::{KeyKind, Namespace};
 use crate::observe::TemplateCounters;
+use crate::protocol::body::Variant;
 use crate::settings::{Freshness, NearCache};
+use crate::sources::Sources;
 use crate::version::Version;
 use store::Store;
 use window::{Nanos, Window, nanos};
 
 /// Counters of changes, shared among keys by hash. A collision costs one read of the backend.
-const STRIPES: usize = 1 << 13;
+const STRIPES: usize = 1 << 14;
 
 pub(crate) struct Near {
     freshness: Freshness,
@@ -38,8 +40,9 @@ pub(crate) struct Near {
     store: Store,
     closed: AtomicBool,
     resets: AtomicU64,
-    entry_changes: Box<[AtomicU64]>,
-    tag_changes: Box<[AtomicU64]>,
+    /// Those of entries, then those of tags, which change far less often.
+    changes: Box<[AtomicU64]>,
+    has_siblings: AtomicBool,
     hasher: foldhash::fast::RandomState,
 }
 
@@ -47,8 +50,25 @@ pub(crate) struct Near {
 pub(crate) struct Ticket {
     taken: Instant,
     resets: u64,
-    entry: (usize, u64),
-    tags: SmallVec<[(usize, u64); 1]>,
+    entry: Change,
+    /// Those of its tags and dependencies.
+    others: SmallVec<[Change; 1]>,
+    is_sibling: bool,
+}
+
+/// A counter of changes, and its count.
+pub(crate) type Change = (usize, u64);
+
+impl Ticket {
+    pub fn add(&mut self, change: Change) {
+        self.others.push(change);
+    }
+
+    /// Keeps the value beside those of the key's other variants.
+    pub fn for_sibling(&mut self) {
+        self.is_sibling = true;
+        self.add(self.entry);
+    }
 }
 
 /// What a reader expects at a key. A value that another kind of reader put there is a miss.
@@ -57,11 +77,17 @@ pub(crate) struct Expected {
     value_type: TypeId,
     schema: u32,
     tags: u64,
+    variant: Variant,
 }
 
 impl Expected {
     #[inline]
-    pub fn new<'t>(value_type: TypeId, schema: u32, tags: impl Iterator<Item = &'t str>) -> Self {
+    pub fn new<'t>(
+        value_type: TypeId,
+        schema: u32,
+        variant: Variant,
+        tags: impl Iterator<Item = &'t str>,
+    ) -> Self {
         // A sum, so that the order of the tags does not matter.
         let add = |sum: u64, tag: &str| sum.wrapping_add(xxh3_64(tag.as_bytes()));
         let tags = tags.fold(0, add);
@@ -69,6 +95,7 @@ impl Expected {
             value_type,
             schema,
             tags,
+            variant,
         }
     }
 }
@@ -78,6 +105,7 @@ pub(crate) struct NearValue {
     pub expected: Expected,
     pub value: Kept,
     pub version: Option<Version>,
+    pub sources: Arc<Sources>,
     pub counters: Arc<TemplateCounters>,
 }
 
@@ -85,13 +113,12 @@ struct Item {
     held: NearValue,
     expires: Nanos,
     resets: u64,
-    tags: SmallVec<[(usize, u64); 1]>,
+    others: SmallVec<[Change; 1]>,
     used: AtomicBool,
 }
 
 impl Near {
     pub fn new(settings: NearCache, namespace: Namespace) -> Self {
-        let stripes = || (0..STRIPES).map(|_| AtomicU64::new(0)).collect();
         Self {
             freshness: settings.freshness,
             window: Window::new(settings),
@@ -99,8 +126,8 @@ impl Near {
             store: Store::new(settings.capacity),
             closed: AtomicBool::new(false),
             resets: AtomicU64::new(0),
-            entry_changes: stripes(),
-            tag_changes: stripes(),
+            changes: (0..2 * STRIPES).map(|_| AtomicU64::new(0)).collect(),
+            has_siblings: AtomicBool::new(false),
             hasher: Default::default(),
         }
     }
@@ -117,30 +144,37 @@ impl Near {
         &self,
         key: &str,
         expected: Expected,
-        serve: impl FnOnce(&NearValue) -> Option<T>,
+        serve: impl Fn(&NearValue) -> Option<T>,
     ) -> Option<T> {
         // A load would store what it computes from a stale value for far longer than the bound.
-        if self.freshness == Freshness::Relaxed && Load::is_running() {
+        if self.freshness == Freshness::Relaxed && Load::with_current(|_| ()).is_some() {
             return None;
         }
         // Before the look-up, so that every confirmed change has been applied to the store.
         let now = self.window.now_if_open()?;
-        self.store.with(key, |item| {
+        let read = |item: &Item| {
             if item.held.expected != expected || !self.is_current(item, now) {
                 return None;
             }
             store::mark_used(item);
             serve(&item.held)
+        };
+        self.store.with(key, 0, read).or_else(|| {
+            let has_siblings = self.has_siblings.load(Relaxed);
+            has_siblings.then(|| self.store.with(key, self.hasher.hash_one(expected), read))?
         })
     }
 
     #[inline]
     fn is_current(&self, item: &Item, now: Nanos) -> bool {
-        let unchanged =
-            |&(stripe, count): &(usize, u64)| self.tag_changes[stripe].load(SeqCst) == count;
         now < item.expires
             && item.resets == self.resets.load(SeqCst)
-            && item.tags.iter().all(unchanged)
+            && item.others.iter().all(|change| self.is_unchanged(*change))
+    }
+
+    #[inline]
+    fn is_unchanged(&self, (stripe, count): Change) -> bool {
+        self.changes[stripe].load(SeqCst) == count
     }
 
     /// To be taken before the read of `name` and its `tags` is sent.
@@ -150,16 +184,19 @@ impl Near {
         name: &[u8],
         tags: impl Iterator<Item = &'t [u8]>,
     ) -> Ticket {
-        let count = |changes: &[AtomicU64], name: &[u8]| {
-            let stripe = self.stripe(name);
-            (stripe, changes[stripe].load(SeqCst))
-        };
         Ticket {
             taken: now,
             resets: self.resets.load(SeqCst),
-            entry: count(&self.entry_changes, name),
-            tags: tags.map(|tag| count(&self.tag_changes, tag)).collect(),
+            entry: self.change_of(name),
+            others: tags.map(|tag| self.change_of(tag)).collect(),
+            is_sibling: false,
         }
+    }
+
+    /// To be taken before the read of `name` is sent.
+    pub fn change_of(&self, name: &[u8]) -> Change {
+        let stripe = self.stripe(name);
+        (stripe, self.changes[stripe].load(SeqCst))
     }
 
     /// Keeps a value that was read under `ticket`, unless its key has changed since.
@@ -167,25 +204,30 @@ impl Near {
         if life.is_zero() {
             return;
         }
-        let weight = (key.len() + size) as u64;
+        let mut variant = 0;
+        if ticket.is_sibling {
+            self.has_siblings.store(true, Relaxed);
+            variant = self.hasher.hash_one(held.expected);
+        }
+        let weight = (key.len() + size + ticket.others.capacity() * size_of::<Change>()) as u64;
+        let now = self.window.time(ticket.taken);
         let item = Item {
             held,
-            expires: self.window.time(ticket.taken).saturating_add(nanos(life)),
+            expires: now.saturating_add(nanos(life)),
             resets: ticket.resets,
-            tags: ticket.tags,
+            others: ticket.others,
             used: AtomicBool::new(false),
         };
-        let (stripe, count) = ticket.entry;
-        let now = self.window.time(ticket.taken);
         self.store.insert_if(
-            || self.entry_changes[stripe].load(SeqCst) == count,
-            (key, item, weight),
+            || self.is_unchanged(ticket.entry),
+            (key, variant, item, weight),
             |item| self.is_current(item, now),
         );
     }
 
     fn stripe(&self, name: &[u8]) -> usize {
         self.hasher.hash_one(name) as usize % STRIPES
+            + usize::from(self.namespace.is_tag(name)) * STRIPES
     }
 }
 
@@ -194,11 +236,11 @@ impl Watcher for Near {
         match self.namespace.kind_of(name) {
             Some(KeyKind::Entry(key)) => {
                 // Counted first: an insert then either sees the count or precedes the removal.
-                self.entry_changes[self.stripe(name)].fetch_add(1, SeqCst);
+                self.changes[self.stripe(name)].fetch_add(1, SeqCst);
                 self.store.remove(key);
             }
             Some(KeyKind::Tag) => {
-                self.tag_changes[self.stripe(name)].fetch_add(1, SeqCst);
+                self.changes[self.stripe(name)].fetch_add(1, SeqCst);
             }
             Some(KeyKind::Namespace) => self.reset(),
             Some(KeyKind::Window) => self.window.forget_record(),

@@ -80,10 +80,17 @@ impl Store {
         }
     }
 
+    /// `variant` is 0 for the item that [`Self::remove`] finds. The key's other items end by their
+    /// own counts of changes.
     #[inline]
-    pub fn with<T>(&self, key: &str, read: impl FnOnce(&Item) -> Option<T>) -> Option<T> {
+    pub fn with<T>(
+        &self,
+        key: &str,
+        variant: u64,
+        read: impl FnOnce(&Item) -> Option<T>,
+    ) -> Option<T> {
         let guard = self.map.guard();
-        let slot = self.map.get(&self.hash(key), &guard)?;
+        let slot = self.map.get(&(self.hash(key) ^ variant), &guard)?;
         (*slot.key == *key.as_bytes()).then(|| read(&slot.item))?
     }
 
@@ -108,7 +115,7 @@ impl Store {
     pub fn insert_if(
         &self,
         still_wanted: impl FnOnce() -> bool,
-        (key, item, weight): (&str, Item, u64),
+        (key, variant, item, weight): (&str, u64, Item, u64),
         is_alive: impl Fn(&Item) -> bool,
     ) {
         let weight = weight + OVERHEAD;
@@ -116,7 +123,7 @@ impl Store {
         if weight > self.capacity / 4 {
             return;
         }
-        let (hash, guard) = (self.hash(key), self.map.guard());
+        let (hash, guard) = (self.hash(key) ^ variant, self.map.guard());
         let mut clock = self.clock.lock();
         if !still_wanted() {
             return;

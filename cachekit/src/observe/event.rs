@@ -41,6 +41,8 @@ pub(crate) enum Refusal {
     Older,
     Fenced,
     Unstorable,
+    /// Something that it was built from may have changed, or has no generation yet.
+    Dependency,
     NoRoom,
     Unavailable,
 }
@@ -100,6 +102,7 @@ impl Refusal {
             Self::Older => "older",
             Self::Fenced => "fenced",
             Self::Unstorable => "unstorable",
+            Self::Dependency => "dependency",
             Self::NoRoom => "no_room",
             Self::Unavailable => "unavailable",
         }

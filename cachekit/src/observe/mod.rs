@@ -5,6 +5,7 @@
 
 mod counters;
 mod event;
+mod hit_check;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod recording;
@@ -25,6 +26,8 @@ use crate::version::Version;
 use counters::Labelled;
 pub(crate) use counters::TemplateCounters;
 pub(crate) use event::{Event, Evicted, Got, Loaded, Refusal};
+pub use hit_check::HitCheck;
+use hit_check::HitChecks;
 use recording::Recorders;
 pub use recording::Recording;
 pub use stats::{Follower, Stats, TemplateStats};
@@ -53,6 +56,7 @@ pub(crate) struct Observer {
     evictions_failed: AtomicU64,
     lags: Mutex<[Option<Duration>; 2]>,
     recorders: Arc<Recorders>,
+    hit_checks: Arc<HitChecks>,
     #[cfg(feature = "metrics")]
     published: metrics::Published,
 }
@@ -92,6 +96,7 @@ impl Observer {
             evictions_failed: AtomicU64::new(0),
             lags: Mutex::default(),
             recorders: Arc::default(),
+            hit_checks: Arc::default(),
             #[cfg(feature = "metrics")]
             published: metrics::Published::default(),
         }
@@ -175,11 +180,12 @@ impl Observer {
     /// The audit found that the entry, written by `writer`, differed from the function's result.
     pub fn audit_mismatch(
         &self,
-        template: &'static str,
+        (template, reader): (&'static str, &str),
         loaded: Subject<'_>,
         cached_version: Option<Version>,
         writer: Instance,
     ) {
+        self.hit_checks.found(loaded.key, reader);
         self.counters(template, |counters| {
             counters.audit_mismatches.fetch_add(1, Relaxed)
         });

@@ -70,6 +70,7 @@ pub use returns::{cacheable, returns};
 
 pub use crate::check::{Access, Declaration, DeclaredTemplate};
 pub use crate::key::KeyBuilder;
+pub use crate::protocol::body::Variant;
 pub use crate::{Cache, Eviction};
 
 /// Fails to compile if an entry with the default TTL could expire before it is refreshed.

@@ -89,7 +89,7 @@ impl<V: Value, R> Returns<V, R> {
         if bypass {
             return ControlFlow::Continue(cache.entry(key).bypass(true));
         }
-        cache.begin(key, tags, schema, near)
+        cache.begin(key, tags, schema, near, super::Variant::ANY)
     }
 
     #[inline]

@@ -4,13 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Options, Reader, Stamps};
 use crate::backend::{Millis, NewValue, Rank, Reply, Step};
+use crate::context::Load;
 use crate::erased::{Erased, ValueType};
 use crate::key::Key;
 use crate::observe::{Event, Refusal, Subject, TemplateCounters};
+use crate::protocol::body::Variant;
 use crate::protocol::body::{BodyWriter, Digest, Head};
+use crate::sources::{Sources, Unfit};
 use crate::version::Version;
 
 pub(crate) struct Call<'a> {
@@ -21,6 +25,8 @@ pub(crate) struct Call<'a> {
     pub shape: u64,
     pub template: &'static str,
     pub began: Instant,
+    /// The load that makes this call.
+    pub outer: Option<Arc<Load>>,
 }
 
 /// One key's part of a result. `value` is `None` for a row that does not exist.
@@ -42,9 +48,12 @@ impl<'a> Call<'a> {
             reader,
             options,
             value_type,
-            shape: (value_type.fingerprint()).wrapping_add(options.schema.into()),
+            // An entry from a reader with no tags from its result would miss their evictions.
+            shape: (value_type.fingerprint().wrapping_add(options.schema.into()))
+                ^ u64::from(value_type.has_tags()) << 63,
             template: keys.first().map_or("(none)", Key::template),
             began: Instant::now(),
+            outer: Load::current(),
         }
     }
 
@@ -70,41 +79,65 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// How long the row may be served. `None` if `unless` does not want it stored.
+    pub fn ttl(&self, row: Row<'_>) -> Option<Duration> {
+        match row.value {
+            Some(value) if self.value_type.is_unwanted(value) => None,
+            Some(value) => Some(
+                self.value_type
+                    .ttl(value)
+                    .unwrap_or_else(|| self.options.ttl()),
+            ),
+            None => Some(self.options.none_ttl()),
+        }
+    }
+
     /// The row as it is stored. `stamps` is the digest from before it was read or written, and
     /// `tags` are backend keys. Reports why there is nothing to store, unless the options say so.
     pub fn encode<'t>(
         &self,
-        row: Row<'_>,
+        (row, ttl): (Row<'_>, Duration),
         stamps: Option<Digest>,
         tags: impl Iterator<Item = &'t [u8]>,
+        used: &Sources,
     ) -> Option<NewValue> {
         let (reader, options) = (self.reader, self.options);
-        let ttl = match row.value {
-            Some(value) if self.value_type.is_unwanted(value) => return None,
-            Some(value) => self.value_type.ttl(value).unwrap_or_else(|| options.ttl()),
-            None => options.none_ttl(),
-        };
+        // It must not outlive an entry that it was built from.
+        let ttl = used
+            .expires
+            .map_or(ttl, |expires| ttl.min(expires - Instant::now()));
         let fresh_for = Some(ttl.as_millis() as Millis).filter(|&millis| millis > 0)?;
         let refuse = |why| self.report(Event::Refused(why), row.key, row.version, None);
         let Some(stamps) = stamps else {
             refuse(Refusal::Fenced);
             return None;
         };
+        if let Some(why) = used.unfit.filter(|why| *why != Unfit::MayBeStale) {
+            self.warn_unstorable(row.key, &why);
+        }
+        if used.unfit.is_some() || used.dependencies.iter().any(|d| d.generation.is_none()) {
+            refuse(Refusal::Dependency);
+            return None;
+        }
         let head = Head {
             fresh_for,
             shape: self.shape,
+            variant: options.variant,
             stamps,
             instance: reader.observer.instance.0,
             absent: row.value.is_none(),
             versioned: row.version.is_some(),
         };
-        let mut body = BodyWriter::new(head, tags.map(|tag| reader.namespace.tag_text(tag)));
+        let mut body = BodyWriter::new(
+            head,
+            tags.map(|tag| reader.namespace.tag_text(tag)),
+            &used.dependencies,
+        );
         let limit = reader.settings.max_value_size;
         if let Some(value) = row.value
             && let Err(why) = self.value_type.encode(value, limit, &mut body.bytes)
         {
-            let (key, value_type) = (row.key.as_str(), self.value_type.name());
-            (reader.observer).unstorable(self.template, key, value_type, &why);
+            self.warn_unstorable(row.key, &why);
             refuse(Refusal::Unstorable);
             return None;
         }
@@ -119,6 +152,52 @@ impl<'a> Call<'a> {
         })
     }
 
+    /// A value that is a miss for every reader, and gone at once.
+    pub fn encode_nothing(&self) -> NewValue {
+        let head = Head {
+            fresh_for: 0,
+            shape: 0,
+            variant: Variant::ANY,
+            stamps: Digest::of_era(0),
+            instance: self.reader.observer.instance.0,
+            absent: true,
+            versioned: false,
+        };
+        NewValue {
+            rank: Rank::Unversioned,
+            life: Duration::from_millis(1),
+            body: BodyWriter::new(head, std::iter::empty(), &[]).finish(usize::MAX),
+        }
+    }
+
+    fn warn_unstorable(&self, key: &Key, why: &dyn std::fmt::Display) {
+        let observer = &self.reader.observer;
+        observer.unstorable(self.template, key.as_str(), self.value_type.name(), why);
+    }
+
+    /// Tells the load that makes this call what the call's result was built from.
+    pub fn pass_on(&self, sources: &Sources) {
+        // A disabled cache has no evictions to miss.
+        if let Some(outer) = self.outer.as_ref().filter(|_| self.reader.settings.enabled) {
+            outer.add(self.reader.id(), sources);
+        }
+    }
+
+    /// The same for all readers that accept each other's entries. It names their siblings.
+    pub fn variant_id(&self) -> u64 {
+        let Variant { database, owner } = self.options.variant;
+        xxh3_64(
+            [self.shape, database, owner]
+                .map(u64::to_be_bytes)
+                .as_flattened(),
+        )
+    }
+
+    /// Identifies this variant of `key` among the hints.
+    pub fn entry_id(&self, key: &Key) -> u64 {
+        xxh3_64_with_seed(key.as_str().as_bytes(), self.variant_id())
+    }
+
     /// The steps that extend `stamps`, if a value asks for a longer `life` than they were given.
     pub fn extend_stamps(&self, stamps: &Stamps, life: Option<Duration>) -> Vec<Step> {
         let longer = life.filter(|life| *life > self.options.stamp_life());
@@ -128,7 +207,7 @@ impl<'a> Call<'a> {
     /// `reply` is `None` if the backend failed.
     pub fn report_store(&self, row: Row<'_>, reply: Option<Reply>, began: Instant) {
         let event = match reply {
-            Some(Reply::Stored) => Event::Set,
+            Some(Reply::Stored | Reply::Filled(_)) => Event::Set,
             Some(Reply::Lost) => Event::Refused(Refusal::LeaseLost),
             Some(Reply::Older) => Event::Refused(Refusal::Older),
             Some(Reply::Fenced) => Event::Refused(Refusal::Fenced),

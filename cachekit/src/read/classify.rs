@@ -4,12 +4,14 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::Options;
-use super::slot::{Hit, Reloading, State};
-use crate::backend::Millis;
-use crate::erased::ValueType;
-use crate::observe::{Got, Instance};
+use super::related::{Found, Related};
+use super::slot::State;
+use crate::erased::{Cached, ValueType};
+use crate::observe::Got;
 use crate::protocol::body::{Body, Digest};
-use crate::protocol::record::{self, Record, StoredValue};
+use crate::protocol::record::{self, StoredValue};
+use crate::sources::Dependency;
+use crate::version::Version;
 
 /// What a reader would accept at a key.
 pub(super) struct Wanted<'a> {
@@ -20,6 +22,8 @@ pub(super) struct Wanted<'a> {
     /// The digest that the entry must carry. `None` if one of its tags has no stamp.
     pub stamps: Option<Digest>,
     pub has_fenced_tag: bool,
+    /// The key is this reader's sibling, so whatever it cannot use there it replaces.
+    pub is_sibling: bool,
     /// Whether the caller can take "no such row" for an answer.
     pub optional: bool,
     pub purpose: Purpose,
@@ -36,87 +40,112 @@ pub(super) enum Purpose {
 }
 
 pub(super) enum Class<'r> {
-    Hit {
-        hit: Hit,
-        payload: Cow<'r, [u8]>,
-        /// Until it expires or is due for a refresh.
-        lasts: Duration,
-    },
-    /// The key's next state, and the hit to fall back on if it is only to be reloaded.
-    Miss(State, Option<Box<Reloading>>),
+    Hit(Served<'r>),
+    /// The key's next state. If it holds a hit that is to be reloaded, also that hit and the reason.
+    Miss(State, Option<(Served<'r>, Got)>),
+    /// It holds a mark or another variant's value, which must stay. The entry is at the sibling.
+    Taken,
+    /// It depends on these keys, and some have not been read.
+    Unread(Vec<Dependency>),
 }
 
-pub(super) fn classify<'r>(record: &'r Record, now: Millis, wanted: &Wanted<'_>) -> Class<'r> {
-    let (value, lease) = match &record.state {
-        record::State::Entry { value, lease } if !wanted.has_fenced_tag => (value.as_ref(), *lease),
-        record::State::Stamp(_) => (None, None),
-        _ => return Class::Miss(State::Unleased(Got::Fenced), None),
+/// A value that may be served.
+pub(super) struct Served<'r> {
+    pub value: Cached,
+    pub version: Option<Version>,
+    pub body: Body<'r>,
+    pub payload: Cow<'r, [u8]>,
+    /// The time until it expires.
+    pub fresh_for: Duration,
+    /// The time until it expires or is due for a refresh.
+    pub reload_in: Duration,
+}
+
+/// What a stored value is to a reader.
+enum Use<'r> {
+    Serve(Served<'r>, Duration),
+    /// It has expired, and may stand in for a load that fails.
+    Keep,
+    Replace,
+    OtherVariant,
+    Unread(Vec<Dependency>),
+}
+
+pub(super) fn classify<'r>(found: &'r Found, wanted: &Wanted<'_>, related: &Related) -> Class<'r> {
+    let (value, lease) = match &found.record.state {
+        _ if wanted.has_fenced_tag => return Class::Miss(State::Unleased(Got::Fenced), None),
+        record::State::Fence { .. } => return Class::Miss(State::Unleased(Got::Fenced), None),
+        record::State::Stamp(_) if wanted.is_sibling => (None, None),
+        record::State::Stamp(_) => return Class::Taken,
+        record::State::Entry { value, lease } => (value.as_ref(), *lease),
     };
-    let lease = lease.filter(|lease| lease.deadline > now);
-    let usable = value.and_then(|value| wanted.usable(value, now));
-    let mut reloading = None;
-    if let Some((body, age)) = &usable
-        && let Some((hit, payload)) = wanted.decode(record, body, *age)
-    {
-        let Some(reason) = wanted.reason_to_reload(*age).filter(|_| lease.is_none()) else {
-            let fresh_for = Duration::from_millis(body.head.fresh_for);
-            let reload_at = fresh_for.min(wanted.options.refresh_after.unwrap_or(fresh_for));
-            let lasts = reload_at.saturating_sub(*age);
-            return Class::Hit {
-                hit,
-                payload,
-                lasts,
-            };
-        };
-        let writer = Instance(body.head.instance);
-        reloading = Some(Box::new(Reloading {
-            hit,
-            writer,
-            reason,
-        }));
-    }
+    let lease = lease.filter(|lease| lease.deadline > found.now);
+    let (keep_value, reload) = match value.map(|value| wanted.use_of(value, found, related)) {
+        Some(Use::Serve(served, age)) => match wanted.reason_to_reload(age) {
+            Some(reason) if lease.is_none() => (true, Some((served, reason))),
+            _ => return Class::Hit(served),
+        },
+        Some(Use::Unread(dependencies)) => return Class::Unread(dependencies),
+        Some(Use::OtherVariant) if !wanted.is_sibling => return Class::Taken,
+        Some(Use::Keep) => (true, None),
+        _ => (false, None),
+    };
     let state = match lease {
         Some(lease) => State::Held {
             token: lease.token,
-            remaining: Duration::from_millis(lease.deadline - now),
+            remaining: Duration::from_millis(lease.deadline - found.now),
         },
         None => State::Missing {
             replaces: value.map(StoredValue::head),
-            keep_value: usable.is_some(),
+            keep_value,
         },
     };
-    Class::Miss(state, reloading)
+    Class::Miss(state, reload)
 }
 
 impl Wanted<'_> {
-    /// The value's body and age, if it is of this type, was not evicted, and may still be served.
-    fn usable<'r>(&self, value: &'r StoredValue, now: Millis) -> Option<(Body<'r>, Duration)> {
-        let body = Body::parse(value.body())?;
-        let age = Duration::from_millis(now.saturating_sub(value.written()));
-        let usable = body.head.shape == self.shape
-            && Some(body.head.stamps) == self.stamps
-            && (self.optional || !body.head.absent)
-            && age < Duration::from_millis(body.head.fresh_for) + self.options.stale_if_error;
-        usable.then_some((body, age))
-    }
-
-    /// Decodes a usable value, if it is fresh enough for the purpose.
-    fn decode<'r>(
-        &self,
-        record: &Record,
-        body: &Body<'r>,
-        age: Duration,
-    ) -> Option<(Hit, Cow<'r, [u8]>)> {
-        if self.purpose != Purpose::FallBack && age >= Duration::from_millis(body.head.fresh_for) {
-            return None;
-        }
-        let payload = body.payload(self.max_value_size)?;
-        let value = match body.head.absent {
-            true => None,
-            false => Some(self.value_type.decode(&payload)?),
+    fn use_of<'r>(&self, stored: &'r StoredValue, found: &Found, related: &Related) -> Use<'r> {
+        let is_live = |body: &Body<'_>| Some(body.head.stamps) == self.stamps;
+        let Some(body) = Body::parse(stored.body()).filter(is_live) else {
+            return Use::Replace;
         };
-        let version = body.head.versioned.then_some(record.version);
-        Some((Hit { value, version }, payload))
+        let head = body.head;
+        if head.shape != self.shape || !self.options.variant.accepts(head.variant) {
+            return Use::OtherVariant;
+        }
+        let age = Duration::from_millis(found.now.saturating_sub(stored.written()));
+        let ttl = Duration::from_millis(head.fresh_for);
+        if age >= ttl + self.options.stale_if_error || (head.absent && !self.optional) {
+            return Use::Replace;
+        }
+        for dependency in body.dependencies() {
+            match related.is_current(&dependency) {
+                Some(true) => {}
+                Some(false) => return Use::Replace,
+                None => return Use::Unread(body.dependencies().collect()),
+            }
+        }
+        if age >= ttl && self.purpose != Purpose::FallBack {
+            return Use::Keep;
+        }
+        let decode = |payload: Cow<'r, [u8]>| match head.absent {
+            true => Some((None, payload)),
+            false => Some((Some(self.value_type.decode(&payload)?), payload)),
+        };
+        // Some types show a change of shape only when they are decoded.
+        let Some((value, payload)) = body.payload(self.max_value_size).and_then(decode) else {
+            return Use::OtherVariant;
+        };
+        let reload_at = ttl.min(self.options.refresh_after.unwrap_or(ttl));
+        let served = Served {
+            value,
+            version: head.versioned.then_some(found.record.version),
+            body,
+            payload,
+            fresh_for: ttl.saturating_sub(age),
+            reload_in: reload_at.saturating_sub(age),
+        };
+        Use::Serve(served, age)
     }
 
     fn reason_to_reload(&self, age: Duration) -> Option<Got> {

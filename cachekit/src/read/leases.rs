@@ -39,7 +39,7 @@ pub(super) fn requests(slots: &[Slot<'_>], term: Duration) -> (Vec<usize>, Vec<S
             replaces: replaces.clone(),
             keep_value: *keep_value,
         };
-        let key = slot.name.clone();
+        let key = slot.location().clone();
         Some((place, Step { key, action }))
     };
     slots.iter().enumerate().filter_map(request).unzip()

@@ -8,21 +8,23 @@ use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::classify::{Class, Purpose, Wanted, classify};
+use super::classify::Purpose;
+use super::fetch::{Fetch, Fetched};
+use super::fill::{Loaded, fill};
 use super::leases::{self, Leases};
-use super::sharing::{Ended, LoadId};
-use super::slot::{Hit, Reloading, Slot, State};
+use super::sharing::LoadId;
+use super::slot::{Hit, Slot, State};
 use super::stamps::TagList;
+use super::tracker::{Marks, Used};
 use super::wait::Waiter;
-use super::{Call, Row, Stamps, audit};
-use crate::backend::{Action, Reading, Reply, Step};
+use super::{Call, Row, Stamps, Tracker};
+use crate::backend::Reply;
 use crate::context::{InLoad, Load, Mode};
 use crate::erased::{Cached, Erased};
 use crate::evict::Eviction;
 use crate::key::Key;
-use crate::near::{Expected, NearValue, Ticket};
-use crate::observe::{Event, Got, Loaded, Subject};
-use crate::protocol::record::Record;
+use crate::observe::{self, Event, Got, Subject};
+use crate::sources::{Name, Sources};
 
 pub(crate) struct Lookup<'a> {
     call: Call<'a>,
@@ -31,7 +33,11 @@ pub(crate) struct Lookup<'a> {
     /// Whether the caller can take "no such row" for an answer.
     optional: bool,
     leases: Option<Leases>,
+    marks: Marks,
+    /// Absent if the call goes around the cache. Its body is then a part of the enclosing load.
+    tracker: Option<Box<Tracker>>,
     loading_since: Option<Instant>,
+    is_filled: bool,
 }
 
 impl<'a> Lookup<'a> {
@@ -44,10 +50,12 @@ impl<'a> Lookup<'a> {
             key,
             name: match keys.len() {
                 1 => namespace.entry(key),
-                _ => namespace.entry_in(key, &mut arena),
+                _ => namespace.name_in(key.as_str().as_bytes(), &mut arena),
             },
             tags: TagList::new(),
+            sibling: None,
             era: 0,
+            floor: None,
             state: match uses_cache && key.is_usable() {
                 true => State::Unread,
                 false => State::Alone(Got::Bypass),
@@ -66,7 +74,10 @@ impl<'a> Lookup<'a> {
             stamps,
             optional,
             leases: None,
+            marks: Marks::default(),
+            tracker: None,
             loading_since: None,
+            is_filled: false,
         }
     }
 
@@ -105,7 +116,7 @@ impl<'a> Lookup<'a> {
 
     /// Wraps the function's body. After it comes `fill` or one of the `fall_back`s.
     pub fn load<F: Future>(&mut self, body: F) -> InLoad<F> {
-        self.begin_load().run(body)
+        Load::run(self.begin_load(), body)
     }
 
     /// Stores one value for each [missing](Self::missing) key, and shares it with waiting callers.
@@ -116,7 +127,7 @@ impl<'a> Lookup<'a> {
 
     /// The load failed. A hit that it was only to refresh or audit still holds.
     pub fn fall_back_to_hits(&mut self) {
-        self.end_load(Loaded::Error, &[]);
+        self.end_load(observe::Loaded::Error, &[]);
         for place in 0..self.slots.len() {
             self.serve_reloading(place, Got::Fallback);
         }
@@ -124,7 +135,7 @@ impl<'a> Lookup<'a> {
 
     /// The load failed. Reads again, since a write may have evicted an entry meanwhile.
     pub async fn fall_back_to_expired(&mut self) {
-        self.end_load(Loaded::Error, &[]);
+        self.end_load(observe::Loaded::Error, &[]);
         for slot in &mut self.slots {
             if !matches!(slot.state, State::Served(_) | State::Alone(Got::Bypass)) {
                 slot.state = State::Unread;
@@ -167,103 +178,40 @@ impl<'a> Lookup<'a> {
             let slot = &self.slots[place];
             let take = |row: &Cached| (self.optional || row.is_some()).then(|| row.clone());
             if slot.is_unread()
-                && let Some(row) = reader.near_hit(slot.key.as_str(), || self.expected(slot), take)
+                && let Some(row) = reader.near_hit(
+                    slot.key.as_str(),
+                    || slot.expected(&self.call, &self.stamps),
+                    take,
+                )
             {
                 self.slots[place].state = State::Served(row);
             }
         }
     }
 
-    fn expected(&self, slot: &Slot<'_>) -> Expected {
-        let namespace = &self.call.reader.namespace;
-        let tags = (self.stamps.tag_names(&slot.tags)).map(|name| namespace.tag_text(name));
-        Expected::new(self.call.value_type.id(), self.call.options.schema, tags)
-    }
-
-    /// Reads every unread key, together with the stamps, in one call.
     async fn read_backend(&mut self, purpose: Purpose) {
-        let reader = self.call.reader;
-        let unread = || self.slots.iter().filter(|slot| slot.is_unread());
-        if unread().next().is_none() {
+        if !self.slots.iter().any(Slot::is_unread) {
             return;
         }
-        let (mut tickets, mut window) = (Vec::new(), None);
-        if let Some(near) = &reader.near
-            && self.call.options.near
-            && purpose != Purpose::FallBack
-        {
-            let now = Instant::now();
-            let tags = |slot: &'_ Slot<'_>| {
-                near.ticket(now, &slot.name, self.stamps.tag_names(&slot.tags))
-            };
-            tickets.extend(unread().map(tags));
-            window = (near.window.record_ticket(now)).map(|ticket| (&near.window, ticket));
-        }
-        let mut names = Vec::with_capacity(self.slots.len() + self.stamps.names().len() + 1);
-        names.extend(window.as_ref().map(|_| reader.namespace.window.clone()));
-        names.extend(self.stamps.names());
-        names.extend(unread().map(|slot| slot.name.clone()));
-        let Some(readings) = reader.read(names).await else {
-            return self.stop_searching(Got::Unavailable, State::Unleased);
-        };
-
-        let (mut readings, mut tickets) = (readings.into_iter(), tickets.into_iter());
-        let renewal =
-            window.and_then(|(window, ticket)| window.saw_record(ticket, readings.next()?));
-        self.stamps.take_in(&mut readings);
-        for place in 0..self.slots.len() {
-            if self.slots[place].is_unread()
-                && let Some(reading) = readings.next()
-            {
-                self.take_in(place, reading, purpose, tickets.next());
+        let (call, optional) = (&self.call, self.optional);
+        let take = |slot: &mut Slot<'_>, fetched| match fetched {
+            Fetched::Hit(hit) if purpose == Purpose::FallBack => {
+                serve(call, slot, hit, Got::Fallback)
             }
-        }
-        if renewal.is_some() {
-            let (key, action) = (reader.namespace.window.clone(), Action::Floor(renewal));
-            // If this fails, the near cache stays closed and the next read tries again.
-            Box::pin(reader.apply(vec![Step { key, action }])).await;
-        }
-    }
-
-    fn take_in(&mut self, place: usize, reading: Reading, purpose: Purpose, near: Option<Ticket>) {
-        self.slots[place].era = reading.era;
-        let (call, slot) = (&self.call, &self.slots[place]);
-        let wanted = Wanted {
-            value_type: call.value_type,
-            options: call.options,
-            shape: call.shape,
-            max_value_size: call.reader.settings.max_value_size,
-            stamps: self.stamps.digest(slot.era, &slot.tags),
-            has_fenced_tag: self.stamps.is_fenced(&slot.tags),
-            optional: self.optional,
+            Fetched::Hit(hit) => serve(call, slot, hit, Got::Hit),
+            Fetched::Miss(state, reloading) => (slot.state, slot.reloading) = (state, reloading),
+        };
+        let fetch = Fetch {
+            call,
             purpose,
+            optional,
         };
-        let record = Record::at(reading.bytes, reading.now);
-        match classify(&record, reading.now, &wanted) {
-            Class::Hit { hit, .. } if purpose == Purpose::FallBack => {
-                self.serve(place, hit, Got::Fallback);
-            }
-            Class::Hit {
-                hit,
-                payload,
-                lasts,
-            } => {
-                if let Some((near, ticket)) = call.reader.near.as_ref().zip(near) {
-                    let (value, size) = call.value_type.keep(&hit.value, &payload);
-                    let held = NearValue {
-                        expected: self.expected(slot),
-                        value,
-                        version: hit.version,
-                        counters: call.counters(Arc::clone),
-                    };
-                    near.admit(ticket, slot.key.as_str(), held, size, lasts);
-                }
-                self.serve(place, hit, Got::Hit);
-            }
-            Class::Miss(state, reloading) => {
-                let slot = &mut self.slots[place];
-                (slot.state, slot.reloading) = (state, reloading);
-            }
+        if fetch
+            .run(&mut self.stamps, &mut self.slots, take)
+            .await
+            .is_none()
+        {
+            self.stop_searching(Got::Unavailable, State::Unleased);
         }
     }
 
@@ -277,12 +225,8 @@ impl<'a> Lookup<'a> {
             let Some(shared) = waiter.wait(&self.call, &mut self.slots, &self.stamps).await else {
                 return self.stop_searching(Got::Miss, State::Alone);
             };
-            for (place, value) in shared {
-                let version = self
-                    .call
-                    .row(self.slots[place].key, value.as_deref())
-                    .version;
-                self.serve(place, Hit { value, version }, Got::Joined);
+            for (place, hit) in shared {
+                serve(&self.call, &mut self.slots[place], hit, Got::Joined);
             }
             for slot in &mut self.slots {
                 if matches!(slot.state, State::Held { .. }) {
@@ -293,7 +237,7 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    /// Asks for a lease on every missing key, and for the stamps that its fill will need.
+    /// Asks for a lease on every missing key, and for the stamps and marks that its fill will need.
     async fn lease_missing(&mut self) {
         let (reader, options) = (self.call.reader, self.call.options);
         let (places, requests) = leases::requests(&self.slots, options.lease);
@@ -301,6 +245,8 @@ impl<'a> Lookup<'a> {
             return;
         }
         let (tags, mut steps) = self.stamps.renewals(options.stamp_life());
+        let marked = self.keys_to_mark(&places);
+        steps.extend(Marks::steps(&self.call, marked.iter()));
         steps.extend(requests);
         let Some((replies, leases)) = Leases::take(reader.client.clone(), steps).await else {
             reader.evictor.start_worker();
@@ -309,6 +255,7 @@ impl<'a> Lookup<'a> {
         self.leases = Some(leases);
         let mut replies = replies.into_iter();
         let tag_was_evicted = self.stamps.renewed(tags, &mut replies);
+        self.marks.take_in(marked, &mut replies, None);
         for (place, reply) in places.into_iter().zip(replies) {
             let slot = &mut self.slots[place];
             slot.state = match reply {
@@ -324,98 +271,77 @@ impl<'a> Lookup<'a> {
             };
             // An audit must not compare its load with a hit that a write has since ended.
             slot.reloading.take_if(|_| tag_was_evicted);
-            if let Some(digest) = self.stamps.digest(slot.era, &slot.tags) {
+            if let Some(digest) = slot.digest(&self.stamps) {
                 let id = LoadId::new(&self.call, &slot.name, Some((lease.token, digest)));
                 slot.leader = reader.loads.lead(id, self.call.began).ok();
             }
         }
     }
 
-    fn begin_load(&mut self) -> Arc<Load> {
+    /// What the entries at `places` named the last time, and the keys that their siblings rest on.
+    fn keys_to_mark(&self, places: &[usize]) -> Vec<Name> {
+        let mut names = Vec::new();
+        for slot in places.iter().map(|&place| &self.slots[place]) {
+            let hint = self.call.reader.hints.get(|| self.call.entry_id(slot.key));
+            let named = hint
+                .iter()
+                .flat_map(|keys| keys.iter())
+                .filter(|key| key.is_named);
+            names.extend(named.map(|key| key.name.clone()));
+            names.extend(
+                slot.sibling
+                    .as_ref()
+                    .map(|_| slot.key.as_str().as_bytes().into()),
+            );
+        }
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    fn begin_load(&mut self) -> Option<Arc<Load>> {
         self.call.counters(|counters| counters.load_began());
-        self.loading_since = Some(Instant::now());
+        let began = *self.loading_since.insert(Instant::now());
+        if (self.slots.iter()).all(|slot| matches!(slot.state, State::Alone(Got::Bypass))) {
+            return self.call.outer.clone();
+        }
         let names = self.missing().map(|place| self.slots[place].name.clone());
-        Load::inside_current(names.collect())
+        let tracker = Tracker::new(&self.call, names.collect(), began);
+        let tracker = Box::new(tracker.with_marks(mem::take(&mut self.marks)));
+        Some(self.tracker.insert(tracker).load.clone())
     }
 
     async fn store_and_share(&mut self, values: &[Option<&Erased>]) {
-        let row =
-            |(place, value): (usize, &_)| (place, self.call.row(self.slots[place].key, *value));
-        let rows: SmallVec<[(usize, Row<'_>); 1]> = self.missing().zip(values).map(row).collect();
-        self.end_load(Loaded::Ok, &rows);
-        let began = Instant::now();
-        let mut replies = self.store(&rows).await.into_iter();
-        let mut replaced = Vec::new();
-        for (place, row) in rows {
-            let slot = &mut self.slots[place];
-            let reply = slot.lease().map_or(Some(Reply::Done), |_| replies.next());
-            let reply = reply.map(|reply| match reply {
-                Reply::Filled(_) => Reply::Stored,
-                other => other,
-            });
-            if reply != Some(Reply::Done) {
-                self.call.report_store(row, reply, began);
-            }
-            let leader = slot.leader.take();
-            match slot.reloading.take() {
-                Some(old) if is_older(row, &old) => {
-                    slot.state = State::Served(old.hit.value);
-                    continue;
-                }
-                Some(old) if old.reason == Got::Audit && reply == Some(Reply::Stored) => {
-                    replaced.push((place, row, old));
-                }
-                _ => {}
-            }
-            let end = match reply {
-                Some(Reply::Older) => Ended::BelowFloor,
-                _ => Ended::Loaded,
-            };
-            if let Some(leader) = leader {
-                leader.share(|| {
-                    end(row
-                        .value
-                        .and_then(|value| self.call.value_type.share(value)))
-                });
-            }
-        }
-        if !replaced.is_empty() {
-            let replaced = replaced.into_iter();
-            let replaced = replaced.map(|(place, row, old)| (&self.slots[place], row, old));
-            audit::report_mismatches(&self.call, &self.stamps, replaced.collect()).await;
-        }
-    }
-
-    /// Fills or abandons each lease. Returns their replies, or none if the backend failed.
-    async fn store(&mut self, rows: &[(usize, Row<'_>)]) -> Vec<Reply> {
-        let (call, mut longest) = (&self.call, None);
-        let fill = |&(place, row): &(usize, Row<'_>)| {
-            let slot = &self.slots[place];
-            let (key, lease) = (slot.name.clone(), slot.lease()?);
-            let stays = |old: &Reloading| is_older(row, old) || audit::passes(call, old, row);
-            let digest = self.stamps.digest(slot.era, &slot.tags);
-            let encode = || call.encode(row, digest, self.stamps.tag_names(&slot.tags));
-            let is_new = !slot.reloading.as_deref().is_some_and(stays);
-            let Some(value) = is_new.then(encode).flatten() else {
-                return Some(leases::abandon((key, lease)));
-            };
-            longest = longest.max(Some(value.life));
-            let token = lease.token;
-            let action = Action::Fill { token, value };
-            Some(Step { key, action })
+        let places: SmallVec<[usize; 1]> = self.missing().collect();
+        let row = |(&place, value): (&usize, &_)| self.call.row(self.slots[place].key, *value);
+        let rows: SmallVec<[Row<'_>; 1]> = places.iter().zip(values).map(row).collect();
+        let tracker = self.tracker.take();
+        self.end_load(observe::Loaded::Ok, &rows);
+        let (call, is_leased) = (&self.call, self.slots.iter().any(|s| s.lease().is_some()));
+        let used = match tracker {
+            Some(tracker) => tracker.finish(call, &rows, is_leased).await,
+            None if call.outer.is_none() => return,
+            None => Used::new(call, Sources::default(), &rows),
         };
-        let mut steps: Vec<Step> = rows.iter().filter_map(fill).collect();
-        if steps.is_empty() {
-            return Vec::new();
+        used.each().for_each(|sources| call.pass_on(sources));
+        let slots = self.slots.iter_mut().filter(|slot| !slot.is_served());
+        let loaded = slots
+            .zip(rows)
+            .enumerate()
+            .map(|(nth, (slot, row))| Loaded {
+                slot,
+                row,
+                ttl: call.ttl(row),
+                used: used.of_row(nth),
+            });
+        let mut loaded: SmallVec<[Loaded<'_, '_>; 1]> = loaded.collect();
+        let newer = fill(call, &self.stamps, &mut loaded, self.leases.take(), &used).await;
+        drop(loaded);
+        for (nth, hit) in newer {
+            hit.sources.iter().for_each(|sources| call.pass_on(sources));
+            self.slots[places[nth]].state = State::Served(hit.value);
         }
-        steps.extend(call.extend_stamps(&self.stamps, longest));
-        let replies = call.reader.apply(steps).await.unwrap_or_default();
-        if let Some(leases) = self.leases.take()
-            && !replies.contains(&Reply::NoRoom)
-        {
-            leases.forget();
-        }
-        replies
+        self.is_filled = true;
     }
 
     /// Gives every key that is still undecided the `state` for `why`.
@@ -432,15 +358,8 @@ impl<'a> Lookup<'a> {
 
     fn serve_reloading(&mut self, place: usize, how: Got) {
         if let Some(reloading) = self.slots[place].reloading.take() {
-            self.serve(place, reloading.hit, how);
+            serve(&self.call, &mut self.slots[place], reloading.hit, how);
         }
-    }
-
-    fn serve(&mut self, place: usize, hit: Hit, how: Got) {
-        let (call, slot) = (&self.call, &mut self.slots[place]);
-        let subject = Subject::new(slot.key.as_str(), hit.version, Some(call.began));
-        call.counters(|counters| call.reader.served(counters, how, subject));
-        slot.state = State::Served(hit.value);
     }
 
     fn report_misses(&self) {
@@ -455,7 +374,7 @@ impl<'a> Lookup<'a> {
     }
 
     /// `rows` are the missing keys' values, if the load gave any.
-    fn end_load(&mut self, how: Loaded, rows: &[(usize, Row<'_>)]) {
+    fn end_load(&mut self, how: observe::Loaded, rows: &[Row<'_>]) {
         let Some(began) = self.loading_since.take() else {
             return;
         };
@@ -465,10 +384,10 @@ impl<'a> Lookup<'a> {
             .iter_mut()
             .filter_map(|slot| slot.leader.as_mut())
         {
-            leader.has_failed = how == Loaded::Error;
+            leader.has_failed = how == observe::Loaded::Error;
         }
         for (nth, place) in self.missing().enumerate() {
-            let version = rows.get(nth).and_then(|(_, row)| row.version);
+            let version = rows.get(nth).and_then(|row| row.version);
             (self.call).report(
                 Event::Load(how),
                 self.slots[place].key,
@@ -479,13 +398,25 @@ impl<'a> Lookup<'a> {
     }
 }
 
-/// Whether a lagging replica gave an older row than the hit that was to be reloaded.
-fn is_older(loaded: Row<'_>, reloading: &Reloading) -> bool {
-    loaded.version.is_some() && loaded.version < reloading.hit.version
+fn serve(call: &Call<'_>, slot: &mut Slot<'_>, hit: Hit, how: Got) {
+    let subject = Subject::new(slot.key.as_str(), hit.version, Some(call.began));
+    call.counters(|counters| {
+        call.reader
+            .served(counters, how, subject, hit.sources.as_deref())
+    });
+    slot.state = State::Served(hit.value);
 }
 
 impl Drop for Lookup<'_> {
     fn drop(&mut self) {
-        self.end_load(Loaded::Cancelled, &[]);
+        self.end_load(observe::Loaded::Cancelled, &[]);
+        if self.call.outer.is_some() && !self.is_filled {
+            // The enclosing load may build on an error or on a miss, which a write can change too.
+            let mut sources = Sources::default();
+            for slot in self.slots.iter().filter(|slot| !slot.is_served()) {
+                sources.extend(slot.dependencies(&self.call, &self.stamps, None));
+            }
+            self.call.pass_on(&sources);
+        }
     }
 }

@@ -1,19 +1,24 @@
 //! The read path.
 //!
-//! `lookup` is the one flow, for one key or many, and knows no value type. It reads the backend,
-//! lets `classify` say what each record means, takes `leases` on what is missing or goes to `wait`
-//! for whoever has them, runs the function and stores its result. `typed` puts the caller's types
-//! around it. Every value that the cache serves leaves through [`Reader::served`].
+//! `lookup` is the one flow, for one key or many, and knows no value type. `fetch` reads the
+//! backend, and `classify` says what each record means. The call then takes `leases` on what is
+//! missing or goes to `wait` for whoever has them, runs the function under a `tracker`, and `fill`s.
+//! `typed` puts the caller's types around it. Every value that the cache serves leaves through
+//! [`Reader::served`].
 
 mod audit;
 mod call;
 mod classify;
+mod fetch;
+mod fill;
 mod leases;
 mod lookup;
 mod options;
+mod related;
 mod sharing;
 mod slot;
 mod stamps;
+mod tracker;
 pub(crate) mod typed;
 mod wait;
 
@@ -21,20 +26,25 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::backend::{Reading, Reply, Step};
-use crate::client::{Caller, Client};
-use crate::context::Mode;
+use crate::backend::{Backend, Reading, Reply, Step};
+use crate::client::{Caller, Client, Read};
+use crate::context::{CacheId, Load, Mode};
 use crate::erased::Cached;
 use crate::evict::Evictor;
 use crate::namespace::Namespace;
 use crate::near::{Expected, Near, NearValue};
 use crate::observe::{Event, Got, Observer, Subject, TemplateCounters};
 use crate::settings::Settings;
+use crate::sources::{Sources, Unfit};
 pub(crate) use call::{Call, Row};
 pub(crate) use lookup::Lookup;
 pub(crate) use options::{Options, SHORTEST_DEFAULT_TTL};
+pub(crate) use related::Found;
+use related::Hints;
+use related::Related;
 use sharing::SharedLoads;
 pub(crate) use stamps::Stamps;
+pub(crate) use tracker::Tracker;
 
 /// Aligned, so that threads which clone its `Arc` do not slow those which read these fields.
 #[repr(align(128))]
@@ -46,6 +56,7 @@ pub(crate) struct Reader {
     pub observer: Arc<Observer>,
     pub near: Option<Arc<Near>>,
     pub loads: SharedLoads,
+    pub hints: Hints,
 }
 
 impl Reader {
@@ -56,7 +67,7 @@ impl Reader {
         &self,
         key: &str,
         expected: impl FnOnce() -> Expected,
-        take: impl FnOnce(&Cached) -> Option<T>,
+        take: impl Fn(&Cached) -> Option<T>,
     ) -> Option<T> {
         let near = self.near.as_deref()?;
         if Mode::current() != Mode::Normal || !self.evictor.trusts_backend() {
@@ -65,26 +76,50 @@ impl Reader {
         near.get(key, expected(), |held: &NearValue| {
             let hit = take(&*held.value.row()?)?;
             let subject = Subject::new(key, held.version, None);
-            self.served(&held.counters, Got::NearHit, subject);
+            self.served(&held.counters, Got::NearHit, subject, Some(&held.sources));
             Some(hit)
         })
     }
 
-    /// The one exit of the read path: a caller gets a value that it did not load itself.
+    /// The one exit of the read path: a caller gets a value that it did not load itself. If that
+    /// caller is a load, it now depends on the value's `sources`.
     #[inline]
-    fn served(&self, counters: &TemplateCounters, how: Got, subject: Subject<'_>) {
+    fn served(
+        &self,
+        counters: &TemplateCounters,
+        how: Got,
+        subject: Subject<'_>,
+        sources: Option<&Sources>,
+    ) {
         self.observer.read(counters, Event::Get(how), subject);
+        Load::with_current(|load| match sources {
+            Some(sources) if how != Got::Fallback => load.add(self.id(), sources),
+            _ => load.add(self.id(), &Sources::unfit(Unfit::MayBeStale)),
+        });
+    }
+
+    #[inline]
+    fn id(&self) -> CacheId {
+        CacheId(std::ptr::from_ref(self).addr())
     }
 
     #[inline]
     pub fn picks_for_audit(&self) -> bool {
-        self.settings.audit > 0.0 && fastrand::f64() < self.settings.audit
+        let share = self.settings.audit;
+        (share > 0.0 && fastrand::f64() < share) || self.observer.checks_hits()
     }
 
     /// `None` if the backend is not trusted, or fails.
-    pub async fn read(&self, names: Vec<Bytes>) -> Option<Vec<Reading>> {
+    pub fn read(&self, names: Vec<Bytes>) -> impl Future<Output = Option<Vec<Reading>>> {
+        self.read_by(Backend::read, names)
+    }
+
+    async fn read_by(&self, how: Read, names: Vec<Bytes>) -> Option<Vec<Reading>> {
+        if names.is_empty() {
+            return Some(Vec::new());
+        }
         self.evictor.trusts_backend().then_some(())?;
-        let readings = self.client.read(names).await;
+        let readings = self.client.read_by(how, names).await;
         readings.inspect_err(|_| self.evictor.start_worker()).ok()
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::key::Key;
+use crate::protocol::body::Variant;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(600);
 /// The default TTL is shortened at random by up to a tenth.
@@ -16,6 +17,9 @@ pub(crate) struct Options {
     pub ttl: Option<Duration>,
     pub none_ttl: Option<Duration>,
     pub schema: u32,
+    pub variant: Variant,
+    /// The function that makes the call.
+    pub origin: &'static str,
     pub lease: Duration,
     pub tags: Vec<Key>,
     pub refresh_after: Option<Duration>,
@@ -34,6 +38,8 @@ impl Options {
         ttl: None,
         none_ttl: None,
         schema: 0,
+        variant: Variant::ANY,
+        origin: "(by hand)",
         lease: DEFAULT_LEASE,
         tags: Vec::new(),
         refresh_after: None,

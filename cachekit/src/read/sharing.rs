@@ -11,15 +11,15 @@ use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::Call;
+use super::slot::Hit;
 use crate::backend::Token;
-use crate::erased::Cached;
 use crate::protocol::body::Digest;
 
 /// Callers share a load only if all of this is equal.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct LoadId {
     name: Bytes,
-    value_type: (TypeId, u32),
+    value_type: (TypeId, u64),
     /// What the caller has itself read from the backend, which proves that no write has returned
     /// since the load began. `None` under a fence or in an outage.
     lease: Option<(Token, Digest)>,
@@ -29,7 +29,7 @@ impl LoadId {
     pub fn new(call: &Call<'_>, name: &Bytes, lease: Option<(Token, Digest)>) -> Self {
         Self {
             name: name.clone(),
-            value_type: (call.value_type.id(), call.options.schema),
+            value_type: (call.value_type.id(), call.variant_id()),
             lease,
         }
     }
@@ -44,10 +44,11 @@ pub(super) struct SharedLoad {
 }
 
 pub(super) enum Ended {
-    Loaded(Cached),
-    /// The row is missing or older than the key's floor. It may be a lagging replica's, so it goes
-    /// only to callers whose own load would have begun no later.
-    BelowFloor(Cached),
+    /// For every caller that has seen the load's lease.
+    ForAll(Hit),
+    /// Only for callers that arrived before the load began. The lease does not show that the row is
+    /// still fresh: it has dependencies, or may be a lagging replica's.
+    ForEarlierCallers(Hit),
     Failed,
     Cancelled,
 }

@@ -6,12 +6,14 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::related::generation_id;
 use crate::backend::{Action, Millis, Reading, Reply, Stamp, Step};
 use crate::key::Key;
 use crate::namespace::Namespace;
 use crate::protocol::body::Digest;
 use crate::protocol::nonce;
 use crate::protocol::record::{Record, State};
+use crate::sources::Dependency;
 
 /// Extending the namespace's stamp empties every near cache, so it is made to last.
 const NAMESPACE_LIFE: Duration = Duration::from_secs(24 * 3600);
@@ -153,6 +155,25 @@ impl Stamps {
                 Seen::Stamp(_, digest) => Some(sum.and(digest)),
                 Seen::Missing | Seen::Fenced => None,
             })
+    }
+
+    /// An entry's tags as dependencies, each at the generation that was last seen.
+    pub fn dependencies<'s>(
+        &'s self,
+        namespace: &'s Namespace,
+        own: &'s TagList,
+    ) -> impl Iterator<Item = Dependency> {
+        self.of(own).skip(1).map(|tag| {
+            let named = Dependency::named(namespace.text(&tag.name).as_bytes().into());
+            let Seen::Stamp(stamp, _) = tag.seen else {
+                return named;
+            };
+            Dependency {
+                generation: Some(generation_id(stamp.generation(), tag.era)),
+                is_named: false,
+                ..named
+            }
+        })
     }
 
     pub fn is_fenced(&self, own: &TagList) -> bool {

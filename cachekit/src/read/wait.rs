@@ -11,11 +11,9 @@ use futures_util::future::select_all;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::sharing::{Ended, LoadId, SharedLoad};
-use super::slot::{Slot, State};
+use super::slot::{Hit, Slot, State};
 use super::{Call, Stamps};
 use crate::backend::Token;
-use crate::context::Load;
-use crate::erased::Cached;
 
 /// After this many leases that left it nothing, or this many lease terms, a call no longer counts
 /// on other instances.
@@ -65,12 +63,16 @@ impl Waiter {
         call: &Call<'a>,
         slots: &mut [Slot<'a>],
         stamps: &Stamps,
-    ) -> Option<Vec<(usize, Cached)>> {
+    ) -> Option<Vec<(usize, Hit)>> {
         // The function runs only once, and two calls that waited while they held leases could be
         // waiting for each other.
         let must_load = |slot: &Slot<'_>| {
             matches!(slot.state, State::Leased(_) | State::Alone(_))
-                || (!slot.is_served() && Load::is_running_for(&slot.name))
+                || (!slot.is_served()
+                    && call
+                        .outer
+                        .as_ref()
+                        .is_some_and(|load| load.is_for(&slot.name)))
         };
         if self.failures >= MOST_FAILURES || slots.iter().any(must_load) {
             return None;
@@ -118,7 +120,7 @@ impl Waiter {
                 continue;
             };
             wait = Some(wait.unwrap_or(call.options.lease).min(remaining));
-            if let Some(digest) = stamps.digest(slot.era, &slot.tags)
+            if let Some(digest) = slot.digest(stamps)
                 && let id = LoadId::new(call, &slot.name, Some((token, digest)))
                 && let Some(load) = call.reader.loads.find(&id)
             {
@@ -155,7 +157,7 @@ impl Waiter {
     }
 
     /// Waits until one load of each followed key has ended, and no longer than `until`.
-    async fn results(&mut self, slots: &[Slot<'_>], until: Instant) -> Vec<(usize, Cached)> {
+    async fn results(&mut self, slots: &[Slot<'_>], until: Instant) -> Vec<(usize, Hit)> {
         self.keys.retain(|&place, _| !slots[place].is_served());
         if self.keys.values().all(|key| key.loads.is_empty()) {
             sleep_until(until).await;
@@ -172,9 +174,9 @@ impl Waiter {
                     None => return true,
                     _ if !began_later && !saw_lease => {}
                     Some(Ended::Cancelled) => {}
-                    Some(Ended::BelowFloor(_)) if !began_later => {}
-                    Some(Ended::Loaded(row) | Ended::BelowFloor(row))
-                        if self.optional || row.is_some() =>
+                    Some(Ended::ForEarlierCallers(_)) if !began_later => {}
+                    Some(Ended::ForAll(row) | Ended::ForEarlierCallers(row))
+                        if self.optional || row.value.is_some() =>
                     {
                         value = Some(row.clone());
                     }

@@ -1,6 +1,6 @@
 //! Storing a value that no load produced: by its version, or as a write's result.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use futures_util::future::join;
@@ -8,11 +8,13 @@ use tokio::time::{Instant, timeout};
 
 use super::writer::run_fenced;
 use crate::backend::{NewValue, Reply};
+use crate::context::Load;
 use crate::erased::erase;
 use crate::evict::{Eviction, Fences};
 use crate::key::Key;
-use crate::read::{Call, Row, Stamps};
+use crate::read::{Call, Row, Stamps, Tracker};
 use crate::returned::{Returned, rejoin};
+use crate::sources::Sources;
 use crate::value::Value;
 use crate::version::Version;
 
@@ -35,7 +37,9 @@ pub(crate) async fn put_if_newer(call: Call<'_>, row: Row<'_>, version: Version)
     let evictor = call.reader.evictor.clone();
     let value = async {
         let before = Before::read(&call, row.key).await?;
-        let value = before.encode(&call, row)?;
+        // Nothing shows that the tags which the value names have not been evicted since it was read.
+        (!call.value_type.has_tags()).then_some(())?;
+        let value = before.encode(&call, row, &Sources::default())?;
         before.extend_stamps(&call, value.life).await;
         Some(value)
     };
@@ -61,14 +65,20 @@ pub(crate) async fn write_through<V: Value, R: Returned<V>>(
     let fences = Fences::new([(call.reader.evictor.clone(), eviction.clone())]);
     // The stamps are read before the write, so that a `clear` during it is not undone.
     let (fences, before) = join(fences.raise(), Before::read(&call, key)).await;
-    let (fences, value) = match run_fenced(fences, write).await {
+    // The value may be built from other entries, as a reader's may.
+    let tracker = Tracker::new(&call, Default::default(), Instant::now());
+    let load = before
+        .as_ref()
+        .map(|_| tracker.load.clone())
+        .or_else(Load::current);
+    let (fences, value) = match run_fenced(fences, pin!(Load::run(load, write))).await {
         Ok(written) => written,
         Err(failure) => return failure,
     };
     let row = call.row(key, erase(value.as_ref()));
     // `None` may mean that the write matched no row, and not that there is none.
     let before = before.filter(|_| value.is_some());
-    release(&call, fences, eviction, before, row).await;
+    release(&call, fences, eviction, before, (row, tracker)).await;
     rejoin(value)
 }
 
@@ -77,13 +87,20 @@ async fn release(
     mut fences: Fences,
     eviction: Eviction,
     before: Option<Before>,
-    row: Row<'_>,
+    (row, tracker): (Row<'_>, Tracker),
 ) {
     let began = Instant::now();
+    let used = tracker
+        .finish(call, &[row], before.is_some())
+        .await
+        .of_row(0);
+    call.pass_on(&used);
     if let Some(version) = row.version {
         fences.add([(call.reader.evictor.clone(), eviction.version(version))]);
     }
-    let value = before.as_ref().and_then(|before| before.encode(call, row));
+    let value = before
+        .as_ref()
+        .and_then(|before| before.encode(call, row, &used));
     let life = value.as_ref().map(|value| value.life);
     let stored = fences.release(value).await;
     if let Some((before, life)) = before.zip(life) {
@@ -119,10 +136,15 @@ impl Before {
         Some(Self { stamps, era })
     }
 
-    fn encode(&self, call: &Call<'_>, row: Row<'_>) -> Option<NewValue> {
+    fn encode(&self, call: &Call<'_>, row: Row<'_>, used: &Sources) -> Option<NewValue> {
         let own_tags = Default::default();
         let digest = self.stamps.digest(self.era, &own_tags);
-        call.encode(row, digest, self.stamps.tag_names(&own_tags))
+        call.encode(
+            (row, call.ttl(row)?),
+            digest,
+            self.stamps.tag_names(&own_tags),
+            used,
+        )
     }
 
     async fn extend_stamps(&self, call: &Call<'_>, life: Duration) {

@@ -1,14 +1,12 @@
 //! What a call inherits from its caller: how to use the cache, and the loads that it runs inside.
 
-use std::sync::Arc;
+mod load;
 
-use bytes::Bytes;
-use smallvec::SmallVec;
-use tokio::task::futures::TaskLocalFuture;
+pub(crate) use load::{CacheId, InLoad, Load};
+pub use load::{depends_on, depends_on_tag, in_this_load, untracked};
 
 tokio::task_local! {
     static MODE: Mode;
-    static LOAD: Arc<Load>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,39 +59,4 @@ pub async fn bypass<F: Future>(call: F) -> F::Output {
 /// ```
 pub async fn reload<F: Future>(call: F) -> F::Output {
     MODE.scope(Mode::Reload, call).await
-}
-
-/// One run of a cached function's body.
-pub(crate) struct Load {
-    /// The backend keys that it loads, sorted.
-    names: SmallVec<[Bytes; 1]>,
-    outer: Option<Arc<Load>>,
-}
-
-pub(crate) type InLoad<F> = TaskLocalFuture<Arc<Load>, F>;
-
-impl Load {
-    pub fn inside_current(mut names: SmallVec<[Bytes; 1]>) -> Arc<Self> {
-        names.sort_unstable();
-        let outer = LOAD.try_with(Arc::clone).ok();
-        Arc::new(Self { names, outer })
-    }
-
-    pub fn run<F: Future>(self: Arc<Self>, body: F) -> InLoad<F> {
-        LOAD.scope(self, body)
-    }
-
-    #[inline]
-    pub fn is_running() -> bool {
-        LOAD.try_with(|_| ()).is_ok()
-    }
-
-    /// Whether the caller runs inside a load of `name`, and so must not wait for one.
-    pub fn is_running_for(name: &Bytes) -> bool {
-        let search = |innermost: &Arc<Self>| {
-            std::iter::successors(Some(innermost), |load| load.outer.as_ref())
-                .any(|load| load.names.binary_search(name).is_ok())
-        };
-        LOAD.try_with(search).unwrap_or(false)
-    }
 }

@@ -1,0 +1,157 @@
+//! The load that a call runs inside, and what that load has read so far.
+
+use std::mem;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::task::futures::TaskLocalFuture;
+
+use crate::key::Key;
+use crate::namespace::tag_name;
+use crate::sources::{Dependency, Name, Sources, Unfit};
+
+tokio::task_local! {
+    static LOAD: Option<Arc<Load>>;
+}
+
+/// Ends the entry that is being loaded when `key` is evicted. The key needs no reader of its own.
+///
+/// Call it anywhere in a cached function, before or after the query. Outside a load it does
+/// nothing. A call to another cached function needs none: that is a dependency already.
+///
+/// ```
+/// # #[tokio::main] async fn main() {
+/// use cachekit::{Cache, key};
+///
+/// let cache = Cache::memory();
+/// let byline = |name: &'static str| {
+///     cache.entry::<String>(key!("byline:1")).or_load(async move {
+///         let author = 7; // SELECT … JOIN users
+///         cachekit::depends_on(key!("user:{author}"));
+///         format!("by {name}")
+///     })
+/// };
+/// byline("Ada").await; // The first use of a dependency costs one load that is not stored.
+/// byline("Ada").await;
+/// assert_eq!(byline("Grace").await, "by Ada");
+/// cache.evict(key!("user:7")).await;
+/// assert_eq!(byline("Grace").await, "by Grace");
+/// # }
+/// ```
+pub fn depends_on(key: Key) {
+    depend(&key, || key.as_str().as_bytes().into());
+}
+
+/// Like [`depends_on`], for a tag.
+pub fn depends_on_tag(tag: Key) {
+    depend(&tag, || tag_name(&tag));
+}
+
+fn depend(key: &Key, name: impl FnOnce() -> Name) {
+    Load::with_current(|load| {
+        let mut sources = load.sources.lock();
+        match key.is_usable() {
+            true => sources.extend([Dependency::named(name())]),
+            false => sources.unfit = Some(Unfit::UnusableKey),
+        }
+    });
+}
+
+/// Runs `call` so that nothing in it becomes a dependency of the entry that is being loaded.
+///
+/// ```
+/// # use cachekit::cached;
+/// # #[cached] async fn visitors() -> u64 { 0 }
+/// #[cached(ttl = "1m")]
+/// async fn footer() -> String {
+///     // A count that is a minute old will do.
+///     format!("{} visitors", cachekit::untracked(visitors()).await)
+/// }
+/// ```
+pub async fn untracked<F: Future>(call: F) -> F::Output {
+    let load = Load::current().map(|outer| Load::new(None, SmallVec::new(), Some(outer)));
+    Load::run(load, call).await
+}
+
+/// Makes `task` a part of the current load, so that it can be spawned and still add dependencies.
+///
+/// ```
+/// # use cachekit::cached;
+/// # #[cached] async fn price(id: u64) -> u64 { 0 }
+/// #[cached]
+/// async fn total(id: u64) -> u64 {
+///     let price = tokio::spawn(cachekit::in_this_load(price(id)));
+///     price.await.unwrap()
+/// }
+/// ```
+pub fn in_this_load<F: Future>(task: F) -> impl Future<Output = F::Output> {
+    Load::run(Load::current(), task)
+}
+
+/// Tells the caches of one process apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct CacheId(pub usize);
+
+/// One run of a cached function's body.
+pub(crate) struct Load {
+    /// `None` inside [`untracked`].
+    cache: Option<CacheId>,
+    /// The backend keys that it loads, sorted.
+    names: SmallVec<[Bytes; 1]>,
+    outer: Option<Arc<Load>>,
+    sources: Mutex<Sources>,
+}
+
+pub(crate) type InLoad<F> = TaskLocalFuture<Option<Arc<Load>>, F>;
+
+impl Load {
+    pub fn new(
+        cache: Option<CacheId>,
+        mut names: SmallVec<[Bytes; 1]>,
+        outer: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        names.sort_unstable();
+        Arc::new(Self {
+            cache,
+            names,
+            outer,
+            sources: Mutex::default(),
+        })
+    }
+
+    pub fn run<F: Future>(load: Option<Arc<Self>>, body: F) -> InLoad<F> {
+        LOAD.scope(load, body)
+    }
+
+    #[inline]
+    pub fn with_current<T>(with: impl FnOnce(&Arc<Self>) -> T) -> Option<T> {
+        LOAD.try_with(|load| load.as_ref().map(with)).ok()?
+    }
+
+    #[inline]
+    pub fn current() -> Option<Arc<Self>> {
+        Self::with_current(Arc::clone)
+    }
+
+    /// Whether this load, or one that it runs inside, is of `name`.
+    pub fn is_for(&self, name: &Bytes) -> bool {
+        std::iter::successors(Some(self), |load| load.outer.as_deref())
+            .any(|load| load.names.binary_search(name).is_ok())
+    }
+
+    /// Notes that this load has used a value of `cache` that was built from `sources`.
+    pub fn add(&self, cache: CacheId, sources: &Sources) {
+        match self.cache {
+            _ if sources.is_empty() => {}
+            Some(own) if own == cache => self.sources.lock().add(sources),
+            Some(_) => self.sources.lock().unfit = Some(Unfit::OtherCache),
+            None => {}
+        }
+    }
+
+    pub fn take_sources(&self) -> Sources {
+        mem::take(&mut self.sources.lock())
+    }
+}
