@@ -14,6 +14,9 @@ use crate::options::Options;
 use crate::output::Report;
 use crate::safe_text::one_line;
 
+/// The most names in one line of the text. JSON has them all.
+const NAMES_SHOWN: usize = 20;
+
 #[derive(Args)]
 pub struct Inspect {
     /// The key without the namespace, such as product:42
@@ -32,11 +35,18 @@ pub struct Inspected {
     ttl_ms: Option<u64>,
     size: Option<usize>,
     tags: Vec<String>,
+    dependencies: Vec<Dependency>,
     /// Until a lease's or a fence's deadline.
     deadline_ms: Option<u64>,
     floor: Option<Floor>,
     #[serde(skip)]
     meaning: &'static str,
+}
+
+#[derive(serde::Serialize)]
+struct Dependency {
+    name: String,
+    is_current: bool,
 }
 
 #[derive(serde::Serialize)]
@@ -50,20 +60,33 @@ impl Inspect {
         let found = options.cache()?.inspect(&self.key).await?;
         let has_namespace = (self.key.as_str().split_once(':'))
             .is_some_and(|(first, _)| first == options.namespace());
+        let stored = found.value.as_ref();
+        let dependencies = stored.iter().flat_map(|stored| &stored.dependencies);
+        let dependencies = Vec::from_iter(dependencies.map(|used| Dependency {
+            name: used.name.clone(),
+            is_current: used.is_current,
+        }));
         let (state, meaning) = match found.state {
             EntryState::Value => ("value", ""),
             EntryState::Absent if has_namespace => ("absent", "leave the namespace out of the key"),
             EntryState::Absent => ("absent", ""),
             EntryState::Expired => ("expired", "served only if its function fails"),
+            EntryState::Invalidated if dependencies.iter().any(|used| !used.is_current) => (
+                "invalidated",
+                "a miss, since a dependency was evicted, expired or was loaded again",
+            ),
             EntryState::Invalidated => (
                 "invalidated",
                 "a miss, since a tag's eviction, a clear or a failover",
             ),
             EntryState::Lease => ("lease", "a load is under way"),
             EntryState::Fence => ("fence", "a write is under way"),
+            EntryState::Mark => (
+                "mark",
+                "no value here; other entries depend on this key, and evicting it ends them",
+            ),
             _ => ("unreadable", "not an entry; the next reader replaces it"),
         };
-        let stored = found.value.as_ref();
         Ok(Inspected {
             namespace: options.namespace().to_owned(),
             key: self.key.to_string(),
@@ -78,6 +101,7 @@ impl Inspect {
             ttl_ms: stored.map(|stored| millis(stored.ttl)),
             size: stored.map(|stored| stored.size),
             tags: stored.map(|stored| stored.tags.clone()).unwrap_or_default(),
+            dependencies,
             deadline_ms: found.deadline_in.map(millis),
             floor: found.floor.map(|(version, left)| Floor {
                 version: version.get(),
@@ -141,6 +165,19 @@ fn name(key: &ValueRef<'_>) -> String {
     }
 }
 
+impl Inspected {
+    /// The names of the dependencies that are current, or of those that are not.
+    fn dependency_names(&self, is_current: bool) -> Option<String> {
+        let matching = (self.dependencies.iter()).filter(|used| used.is_current == is_current);
+        let names = Vec::from_iter(matching.map(|used| used.name.as_str()));
+        match names.split_at(names.len().min(NAMES_SHOWN)) {
+            ([], _) => None,
+            (shown, []) => Some(shown.join(" ")),
+            (shown, rest) => Some(format!("{} and {} more", shown.join(" "), rest.len())),
+        }
+    }
+}
+
 impl Report for Inspected {}
 
 impl fmt::Display for Inspected {
@@ -167,6 +204,8 @@ impl fmt::Display for Inspected {
             ("ttl", self.ttl_ms.map(time)),
             ("size", self.size.map(|size| format!("{size} bytes"))),
             ("tags", (!self.tags.is_empty()).then(|| self.tags.join(" "))),
+            ("ended by", self.dependency_names(false)),
+            ("depends on", self.dependency_names(true)),
             (
                 "deadline",
                 self.deadline_ms.map(|left| format!("in {}", time(left))),

@@ -109,10 +109,14 @@ fn prefix_of(namespace: &str) -> String {
     escaped.collect::<String>() + ":"
 }
 
-/// What a name in Redis is for, and its text without the mark of that. See docs/formats.md.
+/// What a name in Redis is for, and the key or tag that it belongs to. See docs/formats.md.
 fn classify(name: &str) -> (Kind, &str) {
     match name.strip_prefix('#') {
-        None => (Kind::Entry, name),
+        // A sibling's name is its key, then `##` and a hash.
+        None => (
+            Kind::Entry,
+            name.rsplit_once("##").map_or(name, |(key, _)| key),
+        ),
         Some(rest) if rest.is_empty() || rest.starts_with('#') => (Kind::Internal, rest),
         Some(tag) => (Kind::Tag, tag),
     }

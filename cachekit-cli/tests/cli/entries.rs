@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cachekit::{Eviction, key};
-use cachekit_tests::Redis;
+use cachekit_tests::{Redis, eventually};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
@@ -80,6 +80,51 @@ async fn inspect_shows_the_value_and_its_header() {
     assert!(
         text.contains("value      {\"name\":\"Dune\",\"id\":"),
         "{text}"
+    );
+}
+
+#[tokio::test]
+async fn inspect_lists_dependencies_and_shows_the_one_that_ended_the_entry() {
+    let service = Service::new().await;
+    let page = key!("page:1");
+    let load = || async {
+        cachekit::depends_on_tag(key!("articles"));
+        (10..40).for_each(|id| cachekit::depends_on(key!("user:{id}")));
+        1
+    };
+    eventually("the page is stored", || async {
+        service
+            .cache
+            .entry::<u8>(page.clone())
+            .or_load(load())
+            .await;
+        service.holds(&page).await
+    })
+    .await;
+    let text = service.run(&["inspect", "page:1"]).await.succeeded();
+    assert!(text.contains("\ndepends on #articles user:10 "), "{text}");
+    assert!(text.ends_with(" user:28 and 11 more\n"), "{text}");
+    assert!(!text.contains("ended by"), "{text}");
+    let text = service.run(&["inspect", "user:39"]).await.succeeded();
+    assert!(text.contains("state      mark (no value here; "), "{text}");
+
+    service.run(&["evict", "user:39"]).await.succeeded();
+    let text = service.run(&["inspect", "page:1"]).await.succeeded();
+    assert!(
+        text.contains("invalidated (a miss, since a dependency"),
+        "{text}"
+    );
+    assert!(text.contains("\nended by   user:39\n"), "{text}");
+    let found = service.run(&["inspect", "page:1", "--json"]).await.json();
+    let dependencies = found["dependencies"].as_array().unwrap();
+    assert_eq!(dependencies.len(), 31);
+    assert_eq!(
+        dependencies[0],
+        json!({"name": "#articles", "is_current": true})
+    );
+    assert_eq!(
+        dependencies[30],
+        json!({"name": "user:39", "is_current": false})
     );
 }
 

@@ -99,3 +99,22 @@ async fn a_missing_permission_or_a_bad_template_is_named() {
         .await
         .failed_with(2, "unmatched brace");
 }
+
+#[tokio::test]
+async fn siblings_count_under_their_keys_template() {
+    let redis = Redis::start().await;
+    let cache = Service::cache_at(&redis.url(), NAMESPACE);
+    let name = "long".repeat(50);
+    for key in [key!("product:1"), key!("user:{name}:bio"), key!("home")] {
+        cache.entry::<u8>(key.clone()).or_load(async { 1 }).await;
+        cache.entry::<bool>(key).or_load(async { true }).await;
+    }
+    let report = keys(&redis.url(), &["user:{name}:bio", "--json"])
+        .await
+        .json();
+    let rows = report["templates"].as_array().unwrap().iter();
+    let rows = rows.filter(|row| row["kind"] == "entry");
+    let rows = rows.map(|row| json!([row["template"], row["keys"]]));
+    let expected = json!([["user:{name}:bio", 2], ["product:{_}", 2], ["home", 2]]);
+    assert_eq!(rows.collect::<Value>(), expected);
+}
