@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cachekit::__private::Variant;
 use cachekit::backend::{Action, Backend, BackendFuture, Contents, Floor, Reading, Reply, Step};
-use cachekit::{Cache, Entry, EntryState, key};
+use cachekit::{Cache, Entry, EntryState, Key, key};
 use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -39,6 +40,7 @@ fn product(cache: &Cache) -> Entry<Product> {
 struct Exhibit(Mutex<std::collections::BTreeMap<Bytes, Bytes>>);
 
 const NOW: u64 = 1_700_000_000_000;
+const ERA: u64 = 0xE7A;
 
 impl Exhibit {
     fn with(keys: &[(&'static str, &str)]) -> (Arc<Self>, Cache) {
@@ -58,8 +60,11 @@ impl Exhibit {
             bytes,
             expires: NOW + 1,
         });
-        let (after, reply) = step.apply(before, NOW * 1000);
+        let (after, mut reply) = step.apply(before, NOW * 1000);
         keys.extend(after.map(|contents| (step.key.clone(), contents.bytes)));
+        if let Reply::Marked { era, .. } = &mut reply {
+            *era = ERA;
+        }
         reply
     }
 }
@@ -68,7 +73,7 @@ impl Backend for Exhibit {
     fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
         let read = |key| Reading {
             bytes: self.0.lock().get(key).cloned(),
-            era: 0xE7A,
+            era: ERA,
             now: NOW,
         };
         Box::pin(std::future::ready(Ok(keys.iter().map(read).collect())))
@@ -151,6 +156,69 @@ async fn the_golden_bytes_are_a_hit() {
         ("0badcafe", 600)
     );
     assert_eq!(value.tags, ["sale"]);
+}
+
+const MARK: &str =
+    "c1 05 0000000000000000 000000000000 0000000000000005 0000000000000006 01ffffffffff";
+const EXTENDED_VALUE: &str = "c1 02 0000000000000007 0000181e4000
+    018bcfe56800 00000927c0 1ae20a1e86680068 3cb73fd573c4ac4f 0badcafe 1a
+    00000005 73616c650a
+    00000000000000db 000000000000005e
+    00000011 01 07 6d616b65723a37 f648cfa3dc248ac5
+    82 a46e616d65 a66b6574746c65 a563656e7473 cd0384";
+const SIBLING_KEY: &str = "shop:product:42##d4f30752e13ab1e0";
+const SIBLING: &str = "c1 02 0000000000000007 0000181e4000
+    018bcfe56800 00000927c0 1ae20a1e86680068 33000f794fe93714 0badcafe 0a
+    00000005 73616c650a
+    82 a46e616d65 a66b6574746c65 a563656e7473 cd0384";
+
+/// Checks that `entry` writes `expected` at `key`, and that those bytes are a hit until the mark at
+/// `marked` is evicted.
+async fn check_golden(
+    entry: impl Fn(&Cache) -> Entry<Product>,
+    load: impl Future<Output = Product>,
+    marked: &'static str,
+    (key, expected): (&'static str, &str),
+) {
+    let mut keys = vec![STAMPS[0], STAMPS[1], (marked, MARK)];
+    let (exhibit, cache) = Exhibit::with(&keys);
+    entry(&cache).or_load(load).await;
+    let written = exhibit.0.lock().get(key.as_bytes()).map(|bytes| hex(bytes));
+    let own = expected.replace("0badcafe", &cache.instance());
+    assert_eq!(written, Some(hex(&unhex(&own))));
+
+    keys.push((key, expected));
+    let (_, cache) = Exhibit::with(&keys);
+    assert_eq!(entry(&cache).get().await, Some(kettle()));
+    let marked: Key = marked.strip_prefix("shop:").unwrap().parse().unwrap();
+    cache.evict(marked).await;
+    assert_eq!(entry(&cache).get().await, None);
+}
+
+#[tokio::test]
+async fn a_value_with_a_variant_and_a_dependency_has_its_golden_bytes() {
+    let variant = Variant {
+        database: 0xDB,
+        owner: 0x5E,
+    };
+    let load = async {
+        cachekit::depends_on(key!("maker:7"));
+        kettle()
+    };
+    let entry = |cache: &Cache| product(cache).variant(variant);
+    check_golden(
+        entry,
+        load,
+        "shop:maker:7",
+        ("shop:product:42", EXTENDED_VALUE),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_sibling_has_its_golden_name_and_bytes() {
+    let load = async { kettle() };
+    check_golden(product, load, "shop:product:42", (SIBLING_KEY, SIBLING)).await;
 }
 
 #[test]
@@ -264,8 +332,9 @@ proptest! {
     fn a_damaged_entry_never_panics(
         changes in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
         cut in 0_usize..40,
+        value in prop::sample::select(vec![VALUE, EXTENDED_VALUE]),
     ) {
-        let mut bytes = unhex(VALUE).to_vec();
+        let mut bytes = unhex(value).to_vec();
         for (at, byte) in changes {
             *at.get_mut(&mut bytes) = byte;
         }
