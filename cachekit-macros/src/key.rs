@@ -7,6 +7,7 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, Ident, LitStr, Member, Result, Token};
 
+use crate::declare::declare_dependency;
 use crate::names::same;
 
 /// A template literal whose placeholders are Rust places.
@@ -161,7 +162,9 @@ impl Call {
             bindings.push(quote!(let #local = &(#value);));
         }
         let krate = self.krate;
-        let key = self.template.expand(&quote!(#krate::__private));
-        Ok(quote!({ #(#bindings)* #key }))
+        let private = quote!(#krate::__private);
+        let declaration = declare_dependency(&private, &self.template.literal);
+        let key = self.template.expand(&private);
+        Ok(quote!({ #declaration #(#bindings)* #key }))
     }
 }

@@ -4,6 +4,7 @@
 //! decide is left to the probes in `cachekit::__private`.
 
 mod config;
+mod declare;
 mod expand;
 mod key;
 mod mention;

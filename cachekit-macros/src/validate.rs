@@ -183,9 +183,7 @@ fn stores(attr: Attr, options: &Options, function: &Function) -> Result<()> {
             ),
         );
     }
-    let tags = options.tags.iter().filter(|_| attr == Attr::Cached);
-    let mut keys = options.keys.iter().take(1).chain(tags);
-    if let Some(closure) = keys.find(|key| matches!(key, KeySpec::FromResult(..))) {
+    if let Some(closure) = options.keys.first().filter(|key| key.is_from_result()) {
         return fail(
             closure,
             format!(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use cachekit_syntax::Template;
 
-/// One annotated function, as its attribute registers it.
+/// The templates of one annotated function, or of one dependency, as its macro registers them.
 #[doc(hidden)]
 pub struct Declaration {
     pub access: Access,
@@ -29,14 +29,17 @@ pub enum Access {
     Reader,
     BatchReader,
     Writer,
+    /// Depends on the keys and tags, and stores nothing under them.
+    Dependent,
 }
 
 inventory::collect!(Declaration);
 
 /// Compares the key templates of every annotated function in the program. Run it in a test.
 ///
-/// It finds writers whose key or tag matches no reader's, which is usually a typo, readers whose
-/// keys can be the same, and placeholders whose equal values can make different keys.
+/// It finds writers whose key or tag matches no reader's, and dependencies that match nothing,
+/// which are usually typos. It also finds readers whose keys can be the same, and placeholders
+/// whose equal values can make different keys.
 ///
 /// ```standalone_crate
 /// use cachekit::{KeyCheck, cached, evicts};
@@ -51,8 +54,9 @@ inventory::collect!(Declaration);
 /// assert!(problems[0].to_string().contains("\"products:{id}\", which no reader caches"));
 /// ```
 ///
-/// It sees the templates in attributes, those inside a `key!` there included. It does not see
-/// calls to [`Cache`](crate::Cache)'s methods, nor which cache a function uses.
+/// It sees the templates in attributes, those inside a `key!` there included, and those written as
+/// `depends_on(key!(…))` or `depends_on_tag(key!(…))` in any function. It does not see calls to
+/// [`Cache`](crate::Cache)'s methods, nor which cache a function uses.
 #[derive(Clone, Debug, Default)]
 #[must_use = "call `assert_ok` or `problems`"]
 pub struct KeyCheck {
@@ -64,10 +68,14 @@ pub struct KeyCheck {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum KeyProblem {
-    /// A writer evicts a key that no reader caches.
+    /// A writer evicts a key that no reader caches or depends on.
     UnreadKey(TemplateUse),
-    /// A writer evicts a tag that no reader carries.
+    /// A writer evicts a tag that no reader carries or depends on.
     UnreadTag(TemplateUse),
+    /// A reader depends on a key that no writer evicts and no reader caches.
+    UnknownKey(TemplateUse),
+    /// A reader depends on a tag that no writer evicts and no reader carries.
+    UnknownTag(TemplateUse),
     /// Two readers can make the same key, and would then return each other's values.
     Collision(TemplateUse, TemplateUse),
     /// A placeholder is a decimal, or a time with an offset. Equal values such as `1.5` and `1.50`
@@ -75,13 +83,13 @@ pub enum KeyProblem {
     ManySpellings(TemplateUse),
 }
 
-/// A template in a function's attribute.
+/// A template in a function's attribute or in a dependency.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct TemplateUse {
-    /// The function's module and name.
+    /// The function's module and name. For a `depends_on` or `depends_on_tag`, only the module.
     pub function: &'static str,
-    /// The attribute's file and line.
+    /// The file and line of the attribute or the call.
     pub location: &'static str,
     /// The template.
     pub template: String,
@@ -109,26 +117,27 @@ impl KeyCheck {
     /// Everything that is wrong, in a stable order.
     #[must_use]
     pub fn problems(&self) -> Vec<KeyProblem> {
-        let (writers, readers): (Vec<_>, Vec<_>) = inventory::iter::<Declaration>()
-            .filter(|declared| self.covers(declared.function))
-            .partition(|declared| declared.access == Access::Writer);
-        let read_keys = patterns(&readers, |reader| reader.keys);
-        let read_tags = patterns(&readers, |reader| reader.tags);
-        let written_keys = patterns(&writers, |writer| writer.keys);
-        let written_tags = patterns(&writers, |writer| writer.tags);
-
-        let unread = |written: &[Pattern], read: &[Pattern]| -> Vec<TemplateUse> {
-            let unread = written
-                .iter()
-                .filter(|w| !read.iter().any(|r| r.overlaps(w)));
-            unread
-                .filter_map(|pattern| self.reportable(pattern))
-                .collect()
+        let declared = |accesses: &[Access]| {
+            let all = inventory::iter::<Declaration>();
+            let all = all.filter(|d| accesses.contains(&d.access) && self.covers(d.function));
+            let all = Vec::from_iter(all);
+            (patterns(&all, |d| d.keys), patterns(&all, |d| d.tags))
         };
-        let keys = unread(&written_keys, &read_keys);
-        let tags = unread(&written_tags, &read_tags);
-        let mut problems: Vec<_> = keys.into_iter().map(KeyProblem::UnreadKey).collect();
-        problems.extend(tags.into_iter().map(KeyProblem::UnreadTag));
+        let (read_keys, read_tags) = declared(&[Access::Reader, Access::BatchReader]);
+        let (written_keys, written_tags) = declared(&[Access::Writer]);
+        let (needed_keys, needed_tags) = declared(&[Access::Dependent]);
+
+        let mut problems = Vec::new();
+        let mut unmatched = |these: &[Pattern], others: [&[Pattern]; 2], problem: fn(_) -> _| {
+            let is_matched = |this| others.into_iter().flatten().any(|o| o.overlaps(this));
+            let unmatched = these.iter().filter(|this| !is_matched(this));
+            problems.extend(unmatched.filter_map(|p| self.reportable(p)).map(problem));
+        };
+        use KeyProblem::{UnknownKey, UnknownTag, UnreadKey, UnreadTag};
+        unmatched(&written_keys, [&read_keys, &needed_keys], UnreadKey);
+        unmatched(&written_tags, [&read_tags, &needed_tags], UnreadTag);
+        unmatched(&needed_keys, [&read_keys, &written_keys], UnknownKey);
+        unmatched(&needed_tags, [&read_tags, &written_tags], UnknownTag);
 
         for (place, one) in read_keys.iter().enumerate() {
             for other in read_keys[..place]
@@ -140,7 +149,13 @@ impl KeyCheck {
                 }
             }
         }
-        let all = [read_keys, read_tags, written_keys, written_tags];
+        let all = [
+            read_keys,
+            read_tags,
+            written_keys,
+            written_tags,
+            needed_tags,
+        ];
         let spelled = all.iter().flatten().filter(|p| p.template.many_spellings);
         let spelled = spelled.filter_map(|pattern| self.reportable(pattern));
         problems.extend(spelled.map(KeyProblem::ManySpellings));
@@ -164,11 +179,8 @@ impl KeyCheck {
     }
 
     fn covers(&self, function: &str) -> bool {
-        self.modules.is_empty()
-            || self
-                .modules
-                .iter()
-                .any(|module| function.starts_with(module))
+        let path = format!("{function}::");
+        self.modules.is_empty() || self.modules.iter().any(|module| path.starts_with(module))
     }
 
     fn reportable(&self, pattern: &Pattern) -> Option<TemplateUse> {
@@ -201,6 +213,18 @@ impl fmt::Display for KeyProblem {
                     tag.template
                 )
             }
+            Self::UnknownKey(key) => write!(
+                f,
+                "{} depends on the key {:?}, which no writer evicts and no reader caches",
+                who(key),
+                key.template
+            ),
+            Self::UnknownTag(tag) => write!(
+                f,
+                "{} depends on the tag {:?}, which no writer evicts and no reader carries",
+                who(tag),
+                tag.template
+            ),
             Self::Collision(one, other) => write!(
                 f,
                 "{} caches {:?} and {} caches {:?}, which can be the same key",

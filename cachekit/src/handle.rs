@@ -27,6 +27,7 @@ use crate::Cache;
 /// ```
 ///
 /// A type that carries a tenant or a user is not a handle: two of them would share entries.
+/// Only a sqlx pool tells cachekit which database it reaches.
 #[diagnostic::on_unimplemented(
     message = "this argument is not wholly in the key, so calls that differ in it would share an entry",
     label = "add it to the key, or list it in `skip(…)`",

@@ -22,7 +22,8 @@
 /// ```
 ///
 /// Every argument must be in the key, be listed in `skip(…)`, or be a [`Handle`](crate::Handle).
-/// A call that is given a transaction goes around the cache.
+/// A call that is given a transaction goes around the cache. Calls whose sqlx pools reach different
+/// databases, or whose `Self` or type parameters differ, have their own entries under one key.
 ///
 /// | Option | Meaning |
 /// |---|---|
@@ -32,6 +33,7 @@
 /// | `none_ttl = "30s"` | How long a `None` lasts. `"0s"` does not cache it. |
 /// | `version = \|p\| p.version` | The row's [`Version`](crate::Version), which keeps a lagging replica's rows out. |
 /// | `tags = ["category:{c}"]` | Evicting a tag evicts every entry that carries it. |
+/// | `tags = [\|p\| "brand:{p.brand}"]` | Tags from the value: a template, a `Key`, or an iterator of keys. |
 /// | `for id in ids` | A batch: one entry for each id. |
 /// | `when = page == 0` | If false, the call goes around the cache. |
 /// | `unless = \|v\| v.is_empty()` | If true, the value is not stored. |

@@ -58,6 +58,36 @@ mod spellings {
     }
 }
 
+mod dependent {
+    use cachekit::{cached, depends_on, depends_on_tag, evicts, key};
+
+    #[cached(key = "feed", tags = [|id| "author:{id}", |id| [key!("autor:{id}")]])]
+    async fn feed() -> u8 {
+        depends_on(key!("user:{id}", id = 1));
+        cachekit::depends_on_tag(cachekit::key!("articles"));
+        helper(1);
+        1
+    }
+
+    #[rustfmt::skip]
+    fn helper(id: u8) {
+        let _ = "é"; depends_on(key!("feed"));
+        depends_on(
+            key!(
+                "follows:{id}"
+            ),
+        );
+        depends_on(key!("usr:{id}"));
+        depends_on_tag(key!("user:{id}"));
+        let _ = key!("unread:{id}");
+    }
+
+    functions! {
+        #[evicts(key = "user:{id}", key = "follows:{id}", key = "unread:{id}")] rename(id: u8);
+        #[evicts(tags = ["articles", |id| "author:{id}"])] publish() -> u8;
+    }
+}
+
 fn within(module: &str) -> KeyCheck {
     KeyCheck::new().within(&format!("{}::{module}", module_path!()))
 }
@@ -66,6 +96,8 @@ fn summary(check: &KeyCheck) -> Vec<String> {
     let summarise = |problem| match problem {
         KeyProblem::UnreadKey(key) => format!("key {}", key.template),
         KeyProblem::UnreadTag(tag) => format!("tag {}", tag.template),
+        KeyProblem::UnknownKey(key) => format!("needs key {}", key.template),
+        KeyProblem::UnknownTag(tag) => format!("needs tag {}", tag.template),
         KeyProblem::Collision(one, other) => format!("{} and {}", one.template, other.template),
         other => panic!("{other}"),
     };
@@ -87,6 +119,29 @@ fn typos_and_collisions_are_listed() {
             "user:{name} and user:me",
             "order:{id} and order:{number}"
         ]
+    );
+}
+
+#[test]
+fn dependencies_count_as_read_and_those_that_match_nothing_are_listed() {
+    let check = within("dependent");
+    assert_eq!(
+        summary(&check),
+        [
+            "key unread:{id}",
+            "needs key usr:{id}",
+            "needs tag user:{id}",
+            "needs tag autor:{id}"
+        ]
+    );
+    let mut lines = include_str!("check.rs").lines();
+    let line = 1 + lines.position(|line| line.contains("usr:")).unwrap();
+    assert_eq!(
+        check.problems()[1].to_string(),
+        format!(
+            "`macros::check::dependent` (tests/macros/check.rs:{line}) depends on the key \
+             \"usr:{{id}}\", which no writer evicts and no reader caches"
+        )
     );
 }
 

@@ -46,7 +46,7 @@ impl Strict {
         run()
     }
 
-    #[cached(for id in ids, tags = ["strict:{id}"])]
+    #[cached(for id in ids, tags = ["strict:{id}", |number| "n:{number}"])]
     async fn many(&self, ids: Vec<u8>) -> BTreeMap<u8, u32> {
         ids.into_iter().map(|id| (id, run())).collect()
     }
@@ -67,6 +67,7 @@ impl Strict {
 
 #[cached]
 async fn keyless(id: u8, name: &str) -> u32 {
+    ::cachekit::untracked(async { ::cachekit::depends_on(key!("strict:{id}")) }).await;
     run()
 }
 

@@ -1,8 +1,10 @@
-//! The attributes, as users write them, on the memory backend and SQLite.
+//! The attributes, as users write them, mostly on the memory backend and SQLite.
 
 mod bodies;
 mod check;
+mod databases;
 mod frameworks;
+mod generics;
 mod keys;
 mod lints;
 mod memory;

@@ -340,3 +340,78 @@ async fn with_no_cache_a_reader_panics_before_its_body() {
 
     nowhere().await;
 }
+
+#[tokio::test]
+async fn a_reader_takes_one_or_many_tags_from_its_result() {
+    #[cached(key = "pair:{id}", tags = [
+        "pairs",
+        |pair| "first:{pair.0}",
+        |(_, rest)| rest.iter().map(|n| key!("rest:{id}:{n}")),
+    ])]
+    async fn pair(id: u8) -> Option<(u8, Vec<u8>)> {
+        run();
+        Some((7, vec![8, 9]))
+    }
+    async fn loads_after_evicting(tag: &str) -> bool {
+        // The first load leaves its marks, and the second is stored.
+        pair(1).await;
+        pair(1).await;
+        let (before, tag) = (runs(), Key::parse(tag).unwrap());
+        Cache::installed().evict_tag(tag).await;
+        pair(1).await;
+        runs() > before
+    }
+
+    isolated(async {
+        for tag in ["pairs", "first:7", "rest:1:8", "rest:1:9"] {
+            assert!(loads_after_evicting(tag).await, "{tag}");
+        }
+        assert!(!loads_after_evicting("first:8").await);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_row_of_a_batch_takes_tags_from_its_own_value() {
+    #[cached(for id in ids, key = "row:{id}", tags = [|row| "author:{row.0}"])]
+    async fn rows(ids: &[u8]) -> HashMap<u8, (u8, u32)> {
+        let run = run();
+        ids.iter().map(|&id| (id, (id + 10, run))).collect()
+    }
+
+    isolated(async {
+        rows(&[1, 2]).await;
+        let stored = rows(&[1, 2]).await;
+        assert_eq!(rows(&[1, 2]).await, stored);
+        let tag = key!("author:11");
+        Cache::installed().evict_tag(tag).await;
+        let after = rows(&[1, 2]).await;
+        assert_ne!(after[&1], stored[&1]);
+        assert_eq!(after[&2], stored[&2]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_load_depends_on_the_tags_of_an_inner_call_that_goes_around_the_cache() {
+    #[cached(key = "inner", when = false, tags = ["given", |id| "found:{id}"])]
+    async fn inner() -> u8 {
+        7
+    }
+    #[cached(key = "outer")]
+    async fn outer() -> u32 {
+        inner().await;
+        run()
+    }
+
+    isolated(async {
+        for tag in [key!("given"), key!("found:7")] {
+            outer().await;
+            let stored = outer().await;
+            assert_eq!(outer().await, stored);
+            Cache::installed().evict_tag(tag.clone()).await;
+            assert_ne!(outer().await, stored, "{tag}");
+        }
+    })
+    .await;
+}

@@ -107,7 +107,7 @@ impl Expansion<'_> {
     }
 }
 
-fn is_data(argument: &Argument) -> bool {
+pub(super) fn is_data(argument: &Argument) -> bool {
     argument.is_integer()
         || matches!(
             argument.simple_type().as_deref(),

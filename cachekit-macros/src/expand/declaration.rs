@@ -1,4 +1,4 @@
-//! Registers a function's templates for `cachekit::KeyCheck`.
+//! What an attribute tells `cachekit::KeyCheck` about its templates.
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
@@ -6,6 +6,7 @@ use syn::Ident;
 use syn::ext::IdentExt;
 
 use super::Expansion;
+use crate::declare::{Declared, declare};
 use crate::mention::Mentions;
 use crate::names::same;
 use crate::parse::{Attr, KeySpec};
@@ -16,32 +17,23 @@ const MANY_SPELLINGS: &[&str] = &["Decimal", "FixedOffset", "OffsetDateTime", "Z
 
 impl Expansion<'_> {
     pub(super) fn declaration(&self) -> TokenStream {
-        let keys = self.declared_templates(&self.options.keys);
-        let tags = self.declared_templates(&self.options.tags);
-        if keys.is_empty() && tags.is_empty() {
-            return TokenStream::new();
-        }
-        let (private, path) = (self.private(Span::call_site()), self.path());
+        let (keys, tags) = (&self.options.keys, &self.options.tags);
         let access = match self.attr {
-            Attr::Cached if self.options.each.is_some() => quote!(BatchReader),
-            Attr::Cached => quote!(Reader),
-            _ => quote!(Writer),
+            Attr::Cached if self.options.each.is_some() => "BatchReader",
+            Attr::Cached => "Reader",
+            _ => "Writer",
         };
-        quote! {
-            #private::submit! {
-                #private::Declaration {
-                    access: #private::Access::#access,
-                    function: #path,
-                    location: ::core::concat!(::core::file!(), ":", ::core::line!()),
-                    keys: &[#(#keys),*],
-                    tags: &[#(#tags),*],
-                }
-            }
-        }
+        let (dependencies, tags): (Vec<_>, Vec<_>) =
+            (tags.iter()).partition(|tag| self.attr == Attr::Cached && tag.is_from_result());
+        let (private, path) = (self.private(Span::call_site()), self.path());
+        let [keys, tags, dependencies] =
+            [keys.iter().collect(), tags, dependencies].map(|keys| self.declared_templates(keys));
+        let own = declare(&private, access, &path, &keys, &tags);
+        let dependent = declare(&private, "Dependent", &path, &[], &dependencies);
+        quote!(#own #dependent)
     }
 
-    fn declared_templates(&self, keys: &[KeySpec]) -> Vec<TokenStream> {
-        let private = self.private(Span::call_site());
+    fn declared_templates(&self, keys: Vec<&KeySpec>) -> Vec<Declared> {
         let mut declared = Vec::new();
         for key in keys {
             // In other keys, a placeholder may name another variable than the argument.
@@ -54,12 +46,11 @@ impl Expansion<'_> {
                 .placeholders
                 .iter()
                 .any(|p| self.has_many_spellings(p));
-            for template in mentions.templates {
-                let text = template.literal.value();
-                declared.push(quote! {
-                    #private::DeclaredTemplate { text: #text, integers: &[#(#integers),*], many_spellings: #many_spellings }
-                });
-            }
+            declared.extend(mentions.templates.iter().map(|template| Declared {
+                text: template.literal.value(),
+                integers: integers.clone(),
+                many_spellings,
+            }));
         }
         declared
     }

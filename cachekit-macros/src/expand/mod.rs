@@ -4,6 +4,7 @@ mod arguments;
 mod declaration;
 mod output;
 mod reader;
+mod variant;
 mod writer;
 
 use proc_macro2::{Span, TokenStream};
@@ -135,7 +136,7 @@ impl Expansion<'_> {
     /// The calls on an `Entry` that readers and `#[puts]` share.
     fn entry_settings(&self) -> TokenStream {
         let options = self.options;
-        let mut calls = TokenStream::new();
+        let mut calls = call("origin", &self.path());
         calls.extend(options.ttl.as_ref().map(|ttl| match ttl {
             Ttl::Fixed(ttl) => call("ttl", &self.period(ttl)),
             Ttl::ByValue(ttl) => call("ttl_by", &with_move(ttl)),

@@ -9,7 +9,7 @@ use super::arguments::{Check, caller_tx};
 use super::{Expansion, at, call, local};
 use crate::mention::Mentions;
 use crate::names::same;
-use crate::parse::{Each, Period};
+use crate::parse::{Each, KeySpec, Period};
 
 impl Expansion<'_> {
     pub(super) fn reader(&self) -> TokenStream {
@@ -85,17 +85,19 @@ impl Expansion<'_> {
             .near
             .as_ref()
             .map_or(quote!(true), |near| quote!(#near));
-        let tags = options.tags.iter().map(|tag| self.key(tag));
+        let tags = self.tags_from_arguments().map(|tag| self.key(tag));
+        let variant = self.variant();
+        let read = quote_spanned! {span=>
+            #private::Read { key: #built, tags: &[#(#tags),*], schema: #schema, near: #near, variant: #variant, bypass: #bypass }
+        };
         let begin = match options.cache {
             Some(_) => {
                 let cache = self.cache();
-                quote_spanned!(span=> #returns.begin(#cache, #built, &[#(#tags),*], #schema, #near, #bypass))
+                quote_spanned!(span=> #returns.begin(#cache, #read))
             }
-            None => {
-                quote_spanned!(span=> #returns.begin_installed(#built, &[#(#tags),*], #schema, #near, #bypass))
-            }
+            None => quote_spanned!(span=> #returns.begin_installed(#read)),
         };
-        let settings = self.entry_settings();
+        let settings = self.reader_settings();
         quote! {
             match #begin {
                 #private::Break(#hit) => return #hit,
@@ -121,9 +123,8 @@ impl Expansion<'_> {
 
         let (cache, id, parts) = (self.cache(), &each.pattern, options.item_variables());
         let keys = options.keys.iter().map(|key| self.key(key));
-        let tags = options
-            .tags
-            .iter()
+        let tags = self
+            .tags_from_arguments()
             .map(|tag| match (self.varies(tag), self.key(tag)) {
                 // The key uses every part of the id, so none is reported as unused here.
                 (true, tag) => call("tag_each", &quote!(|#id| { #(let _ = #parts;)* #tag })),
@@ -131,10 +132,11 @@ impl Expansion<'_> {
             });
         let schema = options.schema.as_ref().map(|schema| call("schema", schema));
         let near = options.near.as_ref().map(|near| call("near", near));
-        let settings = self.entry_settings();
+        let settings = self.reader_settings();
+        let variant = self.variant();
         let prepare = quote_spanned! {span=>
             #returns.entries(#cache, #list.ids(#ids), |#id| #(#keys)*)
-                .bypass(#bypass) #schema #near #settings #(#tags)*
+                .variant(#variant).bypass(#bypass) #schema #near #settings #(#tags)*
         };
 
         let variable = self.function.ids_pattern.as_ref();
@@ -145,6 +147,17 @@ impl Expansion<'_> {
         });
         let load = quote!(move |mut #missing| #body);
         (outside, prepare, load)
+    }
+
+    fn tags_from_arguments(&self) -> impl Iterator<Item = &KeySpec> {
+        self.options.tags.iter().filter(|tag| !tag.is_from_result())
+    }
+
+    fn reader_settings(&self) -> TokenStream {
+        let mut calls = self.entry_settings();
+        let from_result = self.options.tags.iter().filter(|tag| tag.is_from_result());
+        calls.extend(from_result.map(|tag| call("tags_from", &self.key(tag))));
+        calls
     }
 
     fn classify_for_reader(&self) -> TokenStream {

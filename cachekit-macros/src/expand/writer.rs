@@ -75,6 +75,7 @@ impl Expansion<'_> {
             let private = self.private(when.span());
             call("bypass", &quote!(#private::fails(#when)))
         });
+        let variant = self.variant();
         let (settings, mut body) = (self.entry_settings(), self.body());
         let mut from_result = self.names_from_result();
         if !from_result.is_empty() {
@@ -89,7 +90,7 @@ impl Expansion<'_> {
             let (#entry, #eviction) = {
                 #classify
                 #evict
-                (#returns.entry(#cache, #key) #schema #unwanted #settings, #eviction)
+                (#returns.entry(#cache, #key).variant(#variant) #schema #unwanted #settings, #eviction)
             };
             #from_result
             #entry.write_through(#eviction, #body).await
@@ -99,7 +100,7 @@ impl Expansion<'_> {
     /// The calls on a `Write` that add the keys and tags which only the result can tell.
     fn names_from_result(&self) -> TokenStream {
         labelled(&self.options.keys, &self.options.tags)
-            .filter(|(_, key)| matches!(key, KeySpec::FromResult(..)))
+            .filter(|(_, key)| key.is_from_result())
             .map(|(method, key)| call(&format!("{method}s_from"), &self.key(key)))
             .collect()
     }

@@ -179,6 +179,10 @@ fn tags(expr: Expr) -> Result<Vec<KeySpec>> {
 }
 
 impl KeySpec {
+    pub fn is_from_result(&self) -> bool {
+        matches!(self, Self::FromResult(..))
+    }
+
     fn new(expr: Expr) -> Result<Self> {
         let template = |expr: &Expr| match literal(expr) {
             Some(Lit::Str(text)) => KeyTemplate::new(text.clone()).map(Some),

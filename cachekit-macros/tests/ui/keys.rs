@@ -129,4 +129,9 @@ fn case_24(id: i64) {
     key!("p:{id}-{id}"); //~
 }
 
+#[evicts(key = |ids| ids.iter().map(|id| format!("p:{id}")))] //~
+async fn text_for_keys() -> Vec<u32> {
+    todo!()
+}
+
 fn main() {}

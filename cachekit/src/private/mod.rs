@@ -48,9 +48,13 @@ macro_rules! classes {
 mod argument;
 mod caller_tx;
 mod class;
+#[cfg(feature = "__sqlx")]
+mod database;
 mod default_key;
 mod keys;
 mod list;
+mod owner;
+mod pool;
 mod returns;
 #[cfg(feature = "__sqlx")]
 mod sqlx;
@@ -66,7 +70,9 @@ pub use default_key::{Path, default_key};
 pub use inventory::submit;
 pub use keys::keys;
 pub use list::{list, rows};
-pub use returns::{cacheable, returns};
+pub use owner::Owners;
+pub use pool::pool;
+pub use returns::{Read, cacheable, returns};
 
 pub use crate::check::{Access, Declaration, DeclaredTemplate};
 pub use crate::key::KeyBuilder;

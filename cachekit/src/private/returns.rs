@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{ControlFlow, Deref};
 use std::time::Duration;
 
+use super::Variant;
 use crate::{Cache, Entries, Entry, Eviction, Key, Returned, Value, Write};
 
 probe_steps!(InResultOfOption, InOneLayer, Unwrapped);
@@ -72,40 +73,38 @@ impl<V, R> Returns<V, R> {
     }
 }
 
+/// What a single-key reader evaluates before it knows whether it has a near hit.
+pub struct Read<'a> {
+    pub key: Key,
+    pub tags: &'a [Key],
+    pub schema: u32,
+    pub near: bool,
+    pub variant: Variant,
+    pub bypass: bool,
+}
+
 impl<V: Value, R> Returns<V, R> {
     #[inline]
-    pub fn begin(
-        &self,
-        cache: &Cache,
-        key: Key,
-        tags: &[Key],
-        schema: u32,
-        near: bool,
-        bypass: bool,
-    ) -> ControlFlow<R, Entry<V>>
+    pub fn begin(&self, cache: &Cache, read: Read<'_>) -> ControlFlow<R, Entry<V>>
     where
         R: Returned<V>,
     {
-        if bypass {
-            return ControlFlow::Continue(cache.entry(key).bypass(true));
+        let Read { key, tags, .. } = read;
+        if read.bypass {
+            // A load around this call depends on its tags all the same.
+            let entry = tags.iter().cloned().fold(cache.entry(key), Entry::tag);
+            return ControlFlow::Continue(entry.bypass(true));
         }
-        cache.begin(key, tags, schema, near, super::Variant::ANY)
+        cache.begin(key, tags, read.schema, read.near, read.variant)
     }
 
     #[inline]
     #[track_caller]
-    pub fn begin_installed(
-        &self,
-        key: Key,
-        tags: &[Key],
-        schema: u32,
-        near: bool,
-        bypass: bool,
-    ) -> ControlFlow<R, Entry<V>>
+    pub fn begin_installed(&self, read: Read<'_>) -> ControlFlow<R, Entry<V>>
     where
         R: Returned<V>,
     {
-        Cache::with_installed(|cache| self.begin(cache, key, tags, schema, near, bypass))
+        Cache::with_installed(|cache| self.begin(cache, read))
     }
 
     pub fn entry(&self, cache: &Cache, key: Key) -> Entry<V> {
