@@ -324,3 +324,41 @@ async fn time_in_which_the_callers_runtime_stood_still_is_not_the_backends_fault
     read.await;
     assert_eq!((row.loads(), cache.stats().trusted), (1, true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn retries_of_one_key_fence_it_once_and_leave_no_fence() {
+    let (route, cache, peer) = instances();
+    route.delay(FOR_EVER);
+    for _ in 0..1000 {
+        cache.evict(price_key()).await;
+    }
+    route.delay(Duration::ZERO);
+    route.steps.store(0, SeqCst);
+    cache.shutdown().await;
+    assert!(route.steps.load(SeqCst) < 1100, "{:?}", route.steps);
+    let state = peer.inspect(&price_key()).await.unwrap().state;
+    assert_eq!(state, cachekit::EntryState::Absent);
+}
+
+#[tokio::test]
+async fn a_redis_that_answers_only_heartbeats_is_not_busy() {
+    let redis = cachekit_tests::Redis::start().await;
+    let backend = cachekit_redis::RedisBackend::open(redis.url()).unwrap();
+    Cache::builder(backend.clone())
+        .timeout(FOR_EVER)
+        .build()
+        .ping()
+        .await
+        .unwrap();
+    redis.run(&["CLIENT", "PAUSE", "60000", "WRITE"]).await;
+    let (key, action) = (
+        "cachekit:price".into(),
+        cachekit::backend::Action::Floor(None),
+    );
+    let period = Duration::from_millis(600);
+    let mut stuck = backend.apply(vec![Step { key, action }]);
+    for _ in 0..3 {
+        assert!(tokio::time::timeout(period, &mut stuck).await.is_err());
+    }
+    assert_eq!(backend.reason_for_delay(period), Delay::Silent);
+}

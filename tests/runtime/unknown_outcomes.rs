@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use cachekit::{Cache, EntryState, Eviction, UnitOfWork, key};
+use cachekit::{
+    Cache, CommitError, DatabaseTransaction, EntryState, Eviction, NearCache, QueuedEvictions,
+    UnitOfWork, key,
+};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::support::{Row, price, price_key};
+use crate::support::{Rig, Row, price, price_key, runtime};
 
+const MS: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
@@ -100,4 +104,93 @@ async fn failed_validations_on_a_tag_keep_nine_hits_in_ten() {
         sleep(4 * SECOND / between_failures).await;
     }
     assert!(row.loads() <= u64::from(reads) / 10, "{}", row.loads());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_of_due_jobs_does_not_starve_the_repeats() {
+    let mut seen = Vec::new();
+    for other_writers in [false, true] {
+        let cache = Rig::memory()
+            .builder()
+            .near_cache(NearCache::strict())
+            .build();
+        let row = Row::new(1);
+        let read = || row.read(price(&cache).ttl(3_600_000 * MS));
+        let others = cache.clone();
+        let others = tokio::spawn(async move {
+            for id in 0..if other_writers { 6_000 } else { 0 } {
+                let cache = others.clone();
+                tokio::spawn(async move {
+                    let write = cache.write::<()>(key!("other:{id}"));
+                    _ = write.run(async { Err::<(), _>("invalid") }).await;
+                });
+                sleep(5 * MS).await;
+            }
+        });
+        sleep(100 * MS).await;
+        let hang = std::future::pending::<u64>();
+        let write = cache.write::<u64>(price_key()).run(hang);
+        assert!(timeout(1000 * MS, write).await.is_err());
+        sleep(6_000 * MS).await;
+        read().await;
+        row.set(2);
+        sleep(20_000 * MS).await;
+        seen.push(read().await);
+        others.abort();
+    }
+    assert_eq!(seen, [2, 2]);
+}
+
+#[test]
+fn a_statement_that_lands_just_after_a_clean_exit_leaves_nothing_stale() {
+    let (rig, row) = (Rig::memory(), Row::new(1));
+    runtime().block_on(async {
+        let cache = rig.instance();
+        let statement = timeout(100 * MS, std::future::pending::<u64>());
+        assert!(
+            cache
+                .write::<u64>(price_key())
+                .run(statement)
+                .await
+                .is_err()
+        );
+        cache.shutdown().await;
+    });
+    runtime().block_on(async {
+        let peer = rig.instance();
+        row.read(price(&peer)).await;
+        row.set(2);
+        assert_eq!(row.read(price(&peer)).await, 2);
+    });
+}
+
+struct EndedEarly;
+
+impl DatabaseTransaction for EndedEarly {
+    type Output = ();
+    type Error = ();
+    async fn commit(self) -> Result<(), CommitError<()>> {
+        Ok(())
+    }
+    async fn may_have_committed(&mut self) -> bool {
+        true
+    }
+    async fn roll_back(self, _: QueuedEvictions<'_>) -> Result<(), ()> {
+        std::future::pending().await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_rollback_still_evicts_what_it_owes() {
+    let (cache, row, work) = (Cache::memory(), Row::new(1), UnitOfWork::new());
+    row.read(price(&cache)).await;
+    work.evict(&cache, price_key());
+    row.set(2);
+    assert!(
+        timeout(100 * MS, work.rollback_with(EndedEarly))
+            .await
+            .is_err()
+    );
+    sleep(10_000 * MS).await;
+    assert_eq!(row.read(price(&cache)).await, 2);
 }

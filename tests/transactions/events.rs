@@ -2,9 +2,12 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
-use cachekit::{Cache, CommitError, Tx};
+use cachekit::{Cache, CommitError, EventBus, Tx, UnitOfWork};
 use sqlx::{Postgres, Sqlite};
+use tokio::time::{sleep, timeout};
 
 use crate::support::{Db, Journal, NEW, Note, OLD, Shop, Stop, product};
 
@@ -168,7 +171,7 @@ async fn an_event_that_a_before_commit_listener_publishes_shares_the_transaction
         ("veto", "before 1, rollback 1, RolledBack 1"),
         ("commit", "before 1, COMMIT, commit 1, Committed 1"),
     ] {
-        let mut work = cachekit::UnitOfWork::new();
+        let mut work = UnitOfWork::new();
         journal.bus.publish(&mut work, cause);
         let commit = async {
             journal.write("COMMIT");
@@ -177,4 +180,34 @@ async fn an_event_that_a_before_commit_listener_publishes_shares_the_transaction
         assert_eq!(work.commit(commit).await.is_ok(), cause == "commit");
         assert_eq!(journal.take(), heard);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_event_shares_the_fate_of_a_commit_that_is_dropped() {
+    let (bus, heard) = (EventBus::new(), Arc::new(AtomicBool::new(false)));
+    let (inner, flag) = (bus.clone(), heard.clone());
+    bus.before_commit(move |_: Arc<u8>| {
+        let bus = inner.clone();
+        async move { bus.publish_now(0_u16).await.unwrap() }
+    });
+    bus.before_commit(|_: Arc<u16>| sleep(Duration::from_millis(200)));
+    bus.after_commit(move |_: Arc<u16>| {
+        flag.store(true, SeqCst);
+        async {}
+    });
+    let mut work = UnitOfWork::new();
+    bus.publish(&mut work, 0_u8);
+    assert!(
+        timeout(
+            Duration::from_millis(100),
+            work.commit(async { Ok::<_, ()>(()) })
+        )
+        .await
+        .is_err()
+    );
+    sleep(Duration::from_secs(1)).await;
+    assert!(
+        !heard.load(SeqCst),
+        "after_commit ran, and nothing was committed"
+    );
 }

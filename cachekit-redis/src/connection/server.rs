@@ -50,9 +50,16 @@ impl Server {
     }
 
     pub fn delay(&self, period: Duration) -> Delay {
-        let has_moved =
-            |connection: &Connection| connection.traffic.last_moved().elapsed() < period;
-        match has_moved(&self.values) || has_moved(&self.evictions) {
+        let both = [&self.values.traffic, &self.evictions.traffic];
+        let has_moved = both
+            .iter()
+            .any(|traffic| traffic.last_moved().elapsed() < period);
+        // One connection's heartbeats are no progress for a call that is stuck on the other. A single
+        // period may have passed only because this runtime was blocked.
+        let is_stuck = both
+            .iter()
+            .any(|traffic| traffic.unanswered_for() > period * 2);
+        match has_moved && !is_stuck {
             true => Delay::Busy,
             false => Delay::Silent,
         }

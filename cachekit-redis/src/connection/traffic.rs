@@ -4,21 +4,39 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 #[derive(Clone)]
-pub(crate) struct Traffic(Arc<Mutex<Instant>>);
+pub(crate) struct Traffic(Arc<Mutex<Times>>);
+
+struct Times {
+    moved: Instant,
+    /// The first write since then.
+    written: Option<Instant>,
+}
 
 impl Traffic {
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Instant::now())))
+        Self(Arc::new(Mutex::new(Times {
+            moved: Instant::now(),
+            written: None,
+        })))
     }
 
     pub fn last_moved(&self) -> Instant {
-        *self.0.lock()
+        self.0.lock().moved
+    }
+
+    /// For how long it has been sent bytes and shown no sign of them.
+    pub fn unanswered_for(&self) -> Duration {
+        self.0
+            .lock()
+            .written
+            .map_or(Duration::ZERO, |at| at.elapsed())
     }
 
     /// Wraps `stream` so that it keeps this up to date.
@@ -31,7 +49,10 @@ impl Traffic {
     }
 
     fn moved(&self) {
-        *self.0.lock() = Instant::now();
+        *self.0.lock() = Times {
+            moved: Instant::now(),
+            written: None,
+        };
     }
 }
 
@@ -70,6 +91,12 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Observed<S> {
             self.was_full |= may_write;
         } else if std::mem::take(&mut self.was_full) {
             self.traffic.moved();
+        } else {
+            self.traffic
+                .0
+                .lock()
+                .written
+                .get_or_insert_with(Instant::now);
         }
         written
     }

@@ -74,13 +74,14 @@ pub(super) fn roll_back<T: DatabaseTransaction>(
         // The row may never have reached that version.
         eviction.version = None;
     }
-    let fences = Fences::new(owed.clone());
+    let mut fences = Some(Fences::new(owed.clone()).owed());
     async move {
-        if !owed.is_empty() && !transaction.may_have_committed().await {
+        if owed.is_empty() || !transaction.may_have_committed().await {
             owed.clear();
+            fences.take().into_iter().for_each(Fences::cancel);
         }
         let rolled_back = transaction.roll_back(QueuedEvictions(&owed)).await;
-        finish((!owed.is_empty()).then_some(fences), events).await;
+        finish(fences, events).await;
         rolled_back
     }
 }

@@ -59,6 +59,17 @@ impl Fences {
         self.each.retain(|fence| !fence.targets.is_empty());
     }
 
+    /// The keys may have been written already, so if this is dropped, the worker evicts them.
+    pub fn owed(mut self) -> Self {
+        self.stage = Stage::Over;
+        self
+    }
+
+    /// Nothing was written after all.
+    pub fn cancel(mut self) {
+        self.stage = Stage::NotBegun;
+    }
+
     /// Goes before the write. It never fails: a fence that could not be raised is tried again at
     /// its release.
     pub fn raise(mut self) -> BoxFuture<'static, Self> {

@@ -50,6 +50,8 @@ pub(super) struct RetryQueue {
 struct State {
     jobs: BTreeMap<JobId, Arc<Job>>,
     repeats: Repeats,
+    /// The job that was last made of repeats.
+    repeats_job: Option<JobId>,
     serials: u64,
     owed: usize,
     delayed: usize,
@@ -144,9 +146,9 @@ impl RetryQueue {
         self.change(|state| state.repeats.add(targets, after, namespace));
     }
 
-    /// The keys that are still being repeated.
-    pub fn repeating(&self) -> Vec<Target> {
-        self.state.lock().repeats.all()
+    /// See [`Repeats::ended_within`].
+    pub fn repeating(&self, ago: Duration) -> Vec<Target> {
+        self.state.lock().repeats.ended_within(ago)
     }
 
     /// Wakes the worker if `change` makes something due sooner.
@@ -168,11 +170,12 @@ impl RetryQueue {
     /// [finished](Self::finish), so nothing can lose them.
     pub fn due(&self) -> Vec<(JobId, Arc<Job>)> {
         let (mut state, now) = (self.state.lock(), Due::At(Instant::now()));
-        // Not while other jobs wait, or an outage would pile up every repeat of each key.
-        if state.jobs.keys().next().is_none_or(|(due, _)| *due > now) {
+        // One such job at a time, or an outage would pile up every repeat of each key.
+        if (state.repeats_job).is_none_or(|id| !state.jobs.contains_key(&id)) {
             let (id, repeats) = (state.new_id(now), state.repeats.take_due(MOST_OWED));
             if !repeats.is_empty() {
                 state.insert(id, repeats, Evicted::Repeated);
+                state.repeats_job = Some(id);
             }
         }
         let mut keys = 0;

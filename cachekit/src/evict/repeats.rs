@@ -78,9 +78,15 @@ impl Repeats {
         targets
     }
 
-    pub fn all(&self) -> Vec<Target> {
-        let target = |(name, repeat): (&Bytes, &Repeat)| Target::new(name.clone(), repeat.origin);
-        self.by_name.iter().map(target).collect()
+    /// The keys whose latest writer ended less than `ago`.
+    pub fn ended_within(&self, ago: Duration) -> Vec<Target> {
+        let recent = self
+            .by_name
+            .iter()
+            .filter(|(_, repeat)| repeat.ended.elapsed() < ago);
+        recent
+            .map(|(name, repeat)| Target::new(name.clone(), repeat.origin))
+            .collect()
     }
 
     fn merge(&mut self, name: Bytes, mut repeat: Repeat) {

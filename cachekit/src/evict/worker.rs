@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Span;
 
-use super::{Due, Evictor, Fence};
-use crate::backend::{BackendError, BackendErrorKind};
+use super::{Due, Evictor, Fence, Target};
+use crate::backend::{Action, BackendError, BackendErrorKind};
 use crate::client::{Caller, RETRY_INTERVAL};
 use crate::observe::{Event, Evicted};
 use crate::task::spawn_in;
@@ -26,7 +27,11 @@ impl Evictor {
     pub async fn shutdown(self: &Arc<Self>) {
         let began = Instant::now();
         // A statement may have landed since the last repeat, and there will be no next one.
-        self.schedule(self.queue.repeating(), Due::At(began), Evicted::Repeated);
+        self.schedule(
+            self.queue.repeating(Duration::MAX),
+            Due::At(began),
+            Evicted::Repeated,
+        );
         let unfinished = || self.open_fences.load(SeqCst) + self.pending();
         while unfinished() > 0 {
             if began.elapsed() >= SHUTDOWN_LIMIT {
@@ -35,6 +40,12 @@ impl Evictor {
             self.queue.bring_forward(began + SHUTDOWN_DELAYS);
             self.start_worker();
             sleep(SHUTDOWN_POLL).await;
+        }
+        // The statement of a writer that has only just failed may land after the exit.
+        let mut fence = Fence::new(self.clone(), Caller::Writer);
+        fence.targets = self.queue.repeating(self.settings.fence_term);
+        if !fence.targets.is_empty() {
+            _ = fence.raise().await;
         }
     }
 
@@ -90,8 +101,23 @@ impl Worker {
         let (evictor, began) = (&self.evictor, Instant::now());
         let due = evictor.queue.due();
         let mut fence = Fence::new(evictor.clone(), Caller::Background);
-        fence.targets = Vec::from_iter(due.iter().flat_map(|(_, job)| job.targets.clone()));
-        if fence.release().await.is_err() {
+        // Each key is fenced once. Its other writers only have their own fences lifted.
+        let (mut seen, mut others) = (HashSet::default(), Vec::new());
+        for target in due.iter().flat_map(|(_, job)| &job.targets) {
+            match seen.insert(&target.name) {
+                true => fence.targets.push(target.clone()),
+                false => others.push(target.clone()),
+            }
+        }
+        let lift = |target: &Target, floor| Action::Evict {
+            writer: Some(target.writer),
+            floor,
+            write_through: None,
+        };
+        if fence.release().await.is_err()
+            || (!others.is_empty()
+                && (evictor.send(Caller::Background, &others, lift).await).is_err())
+        {
             return false;
         }
         for (id, job) in &due {

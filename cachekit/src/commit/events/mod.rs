@@ -188,18 +188,11 @@ impl EventBus {
     ) -> Result<(), CommitError<Infallible>> {
         let mut work = UnitOfWork::new();
         self.publish(&mut work, event);
-        let mut events = work.close().events;
-        // Deliver the event even if the caller is cancelled.
-        crate::task::to_completion(async move {
-            let allowed = events.before_commit().await;
-            if allowed.is_ok() {
-                events.outcome = Outcome::Committed;
-                events.join_committing();
-            }
-            events.announce().await;
-            allowed.map_err(CommitError::Vetoed)
-        })
-        .await
+        work.close()
+            .events
+            .publish()
+            .await
+            .map_err(CommitError::Vetoed)
     }
 
     fn listen<E, F>(

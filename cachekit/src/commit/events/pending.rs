@@ -121,10 +121,25 @@ impl PendingEvents {
         COMMITTING.scope(Some(joined), listeners).await
     }
 
-    /// Hands the events to the transaction whose `before_commit` listener is running, if one is.
-    pub fn join_committing(&mut self) {
-        if let Ok(Some(joined)) = COMMITTING.try_with(Option::clone) {
-            joined.lock().append(&mut self.take());
+    /// Delivers events that have no transaction of their own.
+    pub async fn publish(mut self) -> Result<(), ListenerError> {
+        let committing = COMMITTING.try_with(Option::clone).ok().flatten();
+        let is_nested = committing.is_some();
+        let publish = async move {
+            let allowed = self.before_commit().await;
+            match committing.filter(|_| allowed.is_ok()) {
+                Some(joined) => joined.lock().append(&mut self.take()),
+                None if allowed.is_ok() => self.outcome = Outcome::Committed,
+                None => {}
+            }
+            self.announce().await;
+            allowed
+        };
+        match is_nested {
+            // If the listener is cancelled, so is its event.
+            true => publish.await,
+            // Deliver the event even if the caller is cancelled.
+            false => to_completion(publish).await,
         }
     }
 
