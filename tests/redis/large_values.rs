@@ -242,8 +242,12 @@ async fn a_cache_fills_and_writes(topology: Topology, count: usize, bytes: usize
     }
     let stored: Vec<String> = server.redis().query(&["KEYS", "shop:large:*"]).await;
     assert_eq!(stored.len(), count);
-    let last: usize = server.redis().query(&["STRLEN", &stored[count - 1]]).await;
-    assert!(last > bytes);
+    // A fill that has waited for ten timeouts is given up, and leaves only its lease.
+    let mut longest = 0;
+    for key in &stored {
+        longest = longest.max(server.redis().query(&["STRLEN", key]).await);
+    }
+    assert!(longest > bytes);
 }
 
 #[tokio::test]

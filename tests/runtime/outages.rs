@@ -285,7 +285,7 @@ async fn a_large_commit_is_fenced_until_it_commits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_backend_that_makes_progress_is_not_down_until_ten_timeouts_have_passed() {
+async fn a_backend_that_makes_progress_is_not_down_and_has_ten_timeouts_for_each_call() {
     let ((route, cache, _), row) = (instances(), Row::new(1));
     row.read(price(&cache).near(false)).await;
     *route.reason.lock() = Some(Delay::Busy);
@@ -295,7 +295,7 @@ async fn a_backend_that_makes_progress_is_not_down_until_ten_timeouts_have_passe
 
     route.delay(FOR_EVER);
     assert_eq!(timed(row.read(price(&cache))).await, (1, 5000));
-    assert!(!cache.stats().trusted);
+    assert_eq!((row.loads(), cache.stats().trusted), (2, true));
 }
 
 #[tokio::test(start_paused = true)]

@@ -136,9 +136,9 @@ impl Client {
                 format_args!("{} answers to {expected} requests", answers.len()),
             ),
             Ok(Err(error)) => error,
-            // Not an outage: the connection may yet be made.
-            Err(Delay::Connecting) => return Err(timed_out(timeout)),
-            Err(_) => timed_out(timeout),
+            Err(Delay::Silent) => timed_out(timeout),
+            // Not an outage: only this call gives up.
+            Err(Delay::Connecting | Delay::Busy) => return Err(timed_out(timeout)),
         };
         // A distant backend fails every shortened call, and must be able to recover all the same.
         if !is_shortened {
