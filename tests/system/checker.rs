@@ -76,7 +76,12 @@ fn until_caught(arguments: &str) -> Report {
 
 #[test]
 fn two_instances_over_postgres_show_no_stale_read() {
-    check("--strategy cachekit").assert_never_stale();
+    let report = check("--strategy cachekit");
+    report.assert_never_stale();
+    for kind in ["nested", "joined"] {
+        let hits = report.count(&format!("{kind} hits of the first instance"));
+        assert!(hits > 0, "{}", report.text);
+    }
 }
 
 #[test]

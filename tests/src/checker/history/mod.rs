@@ -102,6 +102,16 @@ pub enum View {
     /// A short-lived entry with conditions, refresh ahead and fail-safe.
     Brief,
     Reload,
+    /// A list with no tag, built from other cached calls.
+    Nested,
+    /// A batch whose rows are built from another cached batch.
+    NestedBatch,
+    /// A list from one query, which names its dependencies afterwards.
+    Joined,
+    /// A row in another shape, under the key of `Item`.
+    Reshaped,
+    /// A row from one of two pools, under the key of `Item`.
+    Tenant,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -130,4 +140,8 @@ pub struct Gauges {
     pub sockets: u64,
     /// Rows that its near cache has served so far.
     pub near_hits: u64,
+    /// Hits so far on the lists of [`View::Nested`].
+    pub nested_hits: u64,
+    /// The same for [`View::Joined`].
+    pub joined_hits: u64,
 }

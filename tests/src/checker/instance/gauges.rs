@@ -17,13 +17,16 @@ pub async fn report(recorder: Recorder, cache: Cache) {
 fn measure(cache: &Cache) -> Option<Gauges> {
     let files = std::fs::read_dir("/proc/self/fd").ok()?.flatten();
     let targets = files.filter_map(|file| std::fs::read_link(file.path()).ok());
+    let templates = cache.stats().templates;
+    let hits = |template| {
+        templates
+            .get(template)
+            .map_or(0, |counts| counts.hits + counts.near_hits)
+    };
     Some(Gauges {
-        near_hits: cache
-            .stats()
-            .templates
-            .values()
-            .map(|counts| counts.near_hits)
-            .sum(),
+        near_hits: templates.values().map(|counts| counts.near_hits).sum(),
+        nested_hits: hits("nested:{shelf}"),
+        joined_hits: hits("joined:{shelf}"),
         resident_kib: resident_kib()?,
         tasks: tokio::runtime::Handle::current()
             .metrics()

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::slow_writer::{OVERRUNS, first_reserved_row};
 use crate::history::{Actor, Id, Outcome, Promise, Recorder, Sighting, Time, View, What, now};
 use crate::plan::{Fault, Plan, Strategy};
-use crate::service::database::{Item, ROWS, ids_on, shelf_of};
+use crate::service::database::{Item, ROWS, TENANTS, ids_on, shelf_of};
 use crate::service::{Service, Write};
 
 const READERS: u32 = 64;
@@ -72,10 +72,15 @@ impl<S: Service> Workload<S> {
             let next = Instant::now() + period.mul_f64(2.0 * random.f64());
             for _ in 0..BURST {
                 let view = match random.u8(..100) {
-                    0..80 => View::Item,
-                    80..90 => View::Brief,
-                    90..96 => View::Shelf,
-                    _ => View::Batch,
+                    0..64 => View::Item,
+                    64..72 => View::Brief,
+                    72..77 => View::Shelf,
+                    77..80 => View::Batch,
+                    80..86 => View::Nested,
+                    86..87 => View::NestedBatch,
+                    87..94 => View::Joined,
+                    94..97 => View::Reshaped,
+                    _ => View::Tenant,
                 };
                 let polls = (random.u16(..500) == 0).then(|| random.u8(1..=4));
                 self.call(&view, polls, self.read(view, &mut random)).await;
@@ -87,6 +92,12 @@ impl<S: Service> Workload<S> {
     async fn read(&self, view: View, random: &mut Rng) -> sqlx::Result<()> {
         let (id, began) = (pick_row(random), now());
         let saw = |id, item: Option<&Item>| self.saw(view, began, id, item);
+        let shelf = shelf_of(id);
+        let saw_shelf = |items: Vec<Option<Item>>| {
+            for (index, id) in ids_on(shelf).into_iter().enumerate() {
+                saw(id, items.get(index).and_then(Option::as_ref));
+            }
+        };
         match view {
             View::Item => saw(id, self.service.item(id).await?.as_ref()),
             View::Reload => saw(id, cachekit::reload(self.service.item(id)).await?.as_ref()),
@@ -94,15 +105,23 @@ impl<S: Service> Workload<S> {
                 Err(sqlx::Error::RowNotFound) => {}
                 item => saw(id, item?.as_ref()),
             },
-            View::Shelf => {
-                let items = self.service.shelf(shelf_of(id)).await?;
-                for (index, id) in ids_on(shelf_of(id)).into_iter().enumerate() {
-                    saw(id, items.get(index).and_then(Option::as_ref));
-                }
+            View::Reshaped => saw(id, self.service.reshaped(id).await?.as_ref()),
+            View::Tenant => {
+                let tenant = random.usize(..TENANTS.len());
+                saw(id, self.service.tenants_item(tenant, id).await?.as_ref());
             }
-            View::Batch => {
+            View::Shelf => saw_shelf(self.service.shelf(shelf).await?),
+            View::Joined => saw_shelf(self.service.joined(shelf).await?),
+            View::Nested => match self.service.nested(shelf).await {
+                Err(sqlx::Error::RowNotFound) => {}
+                items => saw_shelf(items?),
+            },
+            View::Batch | View::NestedBatch => {
                 let ids = [(); 6].map(|()| pick_row(random));
-                let items = self.service.batch(&ids).await?;
+                let items = match view {
+                    View::Batch => self.service.batch(&ids).await?,
+                    _ => self.service.nested_batch(&ids).await?,
+                };
                 ids.into_iter().for_each(|id| saw(id, items.get(&id)));
             }
         }

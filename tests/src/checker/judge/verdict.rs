@@ -79,15 +79,14 @@ impl fmt::Display for Verdict {
                 self.answered_by_replica
             )?;
         }
-        if let Some((
-            _,
-            Gauges {
-                near_hits: hits @ 1..,
-                ..
-            },
-        )) = self.gauges.last()
-        {
-            writeln!(f, "near hits of the first instance: {hits}")?;
+        if let Some((_, gauges)) = self.gauges.last() {
+            for (kind, hits) in [
+                ("near", gauges.near_hits),
+                ("nested", gauges.nested_hits),
+                ("joined", gauges.joined_hits),
+            ] {
+                writeln!(f, "{kind} hits of the first instance: {hits}")?;
+            }
         }
         let mut times = self.convergence.clone();
         times.sort();

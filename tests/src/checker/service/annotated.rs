@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cachekit::{Cache, Tx, cache_config, cached, evicts, key, puts};
 use sqlx::Postgres;
 
-use super::database::{self, Change, Database, Item, ids_on, in_order, shelf_of};
+use super::database::{self, Change, Database, Item, TENANTS, ids_on, in_order, shelf_of};
 use super::{Service, Write};
 use crate::history::{Id, Promise, Version, What};
 
@@ -20,7 +20,7 @@ struct Failure(sqlx::Result<Vec<Version>>);
 #[cache_config(cache = self.cache)]
 impl Annotated {
     #[cached(key = "item:{id}", version = |item| item.version)]
-    async fn find(&self, id: Id) -> sqlx::Result<Option<Item>> {
+    pub(super) async fn find(&self, id: Id) -> sqlx::Result<Option<Item>> {
         self.database.item(id).await
     }
 
@@ -30,12 +30,12 @@ impl Annotated {
     }
 
     #[cached(for id in ids, key = "item:{id}", version = |item| item.version)]
-    async fn find_many(&self, ids: &[Id]) -> sqlx::Result<HashMap<Id, Item>> {
+    pub(super) async fn find_many(&self, ids: &[Id]) -> sqlx::Result<HashMap<Id, Item>> {
         self.database.items(ids).await
     }
 
     #[cached(key = "list:{shelf}", tags = ["shelf:{shelf}"])]
-    async fn list(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
+    pub(super) async fn list(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
         // Every other list is built from cached rows, unless those could be a replica's.
         if shelf % 2 == 0 || self.database.has_replica {
             return self.database.shelf(shelf).await;
@@ -53,7 +53,7 @@ impl Annotated {
         when = id % 32 != 31,
         unless = |item| item.version % 64 == 0
     )]
-    async fn find_brief(&self, id: Id) -> sqlx::Result<Option<Item>> {
+    pub(super) async fn find_brief(&self, id: Id) -> sqlx::Result<Option<Item>> {
         self.database.unreliable_item(id).await
     }
 
@@ -102,7 +102,7 @@ impl Annotated {
     }
 }
 
-fn shelf_tag(id: Id) -> cachekit::Key {
+pub(super) fn shelf_tag(id: Id) -> cachekit::Key {
     let shelf = shelf_of(id);
     key!("shelf:{shelf}")
 }
@@ -175,6 +175,38 @@ impl Service for Annotated {
 
     async fn brief(&self, id: Id) -> sqlx::Result<Option<Item>> {
         self.find_brief(id).await
+    }
+
+    async fn nested(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
+        self.nested_list(shelf).await
+    }
+
+    async fn nested_batch(&self, ids: &[Id]) -> sqlx::Result<HashMap<Id, Item>> {
+        self.copies(ids).await
+    }
+
+    async fn joined(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
+        match shelf % 4 {
+            3 => Ok(self.list_tagged_by_result(shelf).await?.items),
+            _ => self.joined_list(shelf).await,
+        }
+    }
+
+    async fn reshaped(&self, id: Id) -> sqlx::Result<Option<Item>> {
+        Ok(self.find_wrapped(id).await?.map(|wrapped| wrapped.item))
+    }
+
+    async fn tenants_item(&self, tenant: usize, id: Id) -> sqlx::Result<Option<Item>> {
+        let (item, name) = self
+            .find_through(&self.database.tenants[tenant], id)
+            .await?;
+        if name != TENANTS[tenant] {
+            let detail = format!("{} was given row {id} of {name}", TENANTS[tenant]);
+            self.database
+                .recorder
+                .publish(What::Broke(Promise::Fresh, detail.into()));
+        }
+        Ok(item)
     }
 
     async fn write(&self, write: Write) -> sqlx::Result<Vec<Version>> {

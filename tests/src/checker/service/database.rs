@@ -14,6 +14,9 @@ use crate::history::{Id, Recorder, Sighting, Version, What, now};
 pub const ROWS: Id = 256;
 const SHELF_SIZE: Id = 4;
 
+/// Each has a pool of its own, whose connections carry its name. All of them see the same rows.
+pub const TENANTS: [&str; 2] = ["north", "south"];
+
 /// Shorter than a fence's term, as promise 2 asks: a dead writer's statement must not commit
 /// after its fence has lapsed.
 const STATEMENT_TIMEOUT: &str = "3s";
@@ -118,6 +121,7 @@ pub struct Database {
     pub autocommit: PgPool,
     /// With no statement timeout.
     pub slow: PgPool,
+    pub tenants: [PgPool; TENANTS.len()],
     primary: PgPool,
     /// The primary again, unless the run has a replica.
     replica: PgPool,
@@ -145,6 +149,7 @@ impl Database {
             .options([("statement_timeout", STATEMENT_TIMEOUT)]);
         let primary = pool(reading.clone());
         Ok(Self {
+            tenants: TENANTS.map(|name| pool(reading.clone().options([("checker.tenant", name)]))),
             transactions: pool(writing.clone()),
             autocommit: pool(writing),
             slow: pool(reading),
@@ -179,6 +184,28 @@ impl Database {
     pub async fn shelf(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
         let ids = ids_on(shelf);
         Ok(in_order(&ids, self.load(&self.primary, &ids).await?))
+    }
+
+    /// The row, and the tenant that `pool` belongs to.
+    pub async fn item_and_tenant(
+        &self,
+        pool: &PgPool,
+        id: Id,
+    ) -> sqlx::Result<(Option<Item>, String)> {
+        let tenant = sqlx::query_scalar("SELECT current_setting('checker.tenant')");
+        let tenant = tenant.fetch_one(pool).await?;
+        Ok((self.load(pool, &[id]).await?.remove(&id), tenant))
+    }
+
+    /// Like [`shelf`](Self::shelf), but one time in four it then waits for up to 40 ms, so that
+    /// writes often land between the query and the naming of its dependencies.
+    pub async fn slow_shelf(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
+        let items = self.shelf(shelf).await?;
+        let millis = self.random.lock().u64(..160);
+        if millis < 40 {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+        }
+        Ok(items)
     }
 
     /// Fails one time in ten, with `RowNotFound`.

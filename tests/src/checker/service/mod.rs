@@ -3,6 +3,7 @@
 mod annotated;
 mod cache_aside;
 pub mod database;
+mod dependent;
 mod plain_redis;
 
 use std::collections::HashMap;
@@ -69,6 +70,39 @@ pub trait Service: Send + Sync + 'static {
 
     /// An entry that soon expires, and whose load sometimes fails.
     fn brief(&self, id: Id) -> impl Future<Output = sqlx::Result<Option<Item>>> + Send;
+
+    // The controls have no dependencies or variants, and answer these five from plain entries.
+
+    /// A shelf that is built from other cached calls, some of which may fail as `brief` does.
+    fn nested(&self, shelf: Id) -> impl Future<Output = sqlx::Result<Vec<Option<Item>>>> + Send {
+        self.shelf(shelf)
+    }
+
+    fn nested_batch(
+        &self,
+        ids: &[Id],
+    ) -> impl Future<Output = sqlx::Result<HashMap<Id, Item>>> + Send {
+        self.batch(ids)
+    }
+
+    /// A shelf that names its dependencies after its query.
+    fn joined(&self, shelf: Id) -> impl Future<Output = sqlx::Result<Vec<Option<Item>>>> + Send {
+        self.shelf(shelf)
+    }
+
+    /// A row that is cached as another type, under the same key.
+    fn reshaped(&self, id: Id) -> impl Future<Output = sqlx::Result<Option<Item>>> + Send {
+        self.item(id)
+    }
+
+    /// A row that is read through a tenant's pool, under the same key.
+    fn tenants_item(
+        &self,
+        _tenant: usize,
+        id: Id,
+    ) -> impl Future<Output = sqlx::Result<Option<Item>>> + Send {
+        self.item(id)
+    }
 
     /// Returns the committed versions, in the order of the write's rows.
     fn write(&self, write: Write) -> impl Future<Output = sqlx::Result<Vec<Version>>> + Send;
