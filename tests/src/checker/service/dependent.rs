@@ -27,17 +27,20 @@ impl Annotated {
     #[cached(key = "nested:{shelf}")]
     pub(super) async fn nested_list(&self, shelf: Id) -> sqlx::Result<Vec<Option<Item>>> {
         let ids = ids_on(shelf);
-        match shelf % 7 {
+        match shelf % 8 {
             0 => try_join_all(ids.iter().map(|&id| self.find(id))).await,
             1 => Ok(in_order(&ids, self.find_many(&ids).await?)),
             2 => self.list(shelf).await,
             3 => self.joined_list(shelf).await,
-            4 => try_join_all(ids.iter().map(|&id| self.find_brief(id))).await,
+            // The last row of 7 goes around the cache.
+            4 | 7 => try_join_all(ids.iter().map(|&id| self.find_brief(id))).await,
             5 => Ok(in_order(&ids, self.copies(&ids).await?)),
+            // One half after the other, so that a write can land between them.
             _ => {
                 let mut items = Vec::new();
-                for id in ids {
-                    items.push(self.find_wrapped(id).await?.map(|wrapped| wrapped.item));
+                for half in ids.chunks(2) {
+                    let found = try_join_all(half.iter().map(|&id| self.find_wrapped(id))).await?;
+                    items.extend(found.into_iter().map(|wrapped| Some(wrapped?.item)));
                 }
                 Ok(items)
             }
