@@ -79,18 +79,26 @@ impl Contender {
 }
 
 /// A Markdown table of cases, printed as they finish.
-pub struct Table<'o>(&'o Options);
+pub struct Table<'o> {
+    options: &'o Options,
+    turn: Duration,
+}
 
 impl<'o> Table<'o> {
     pub fn begin(options: &'o Options, title: &str) -> Self {
         println!("\n### {title}\n");
         println!("| Case | Tasks | cachekit, calls/s | Against | Calls/s | Ratio |");
         println!("|---|--:|--:|---|--:|--:|");
-        Self(options)
+        let turn = options.turn();
+        Self { options, turn }
+    }
+
+    pub fn with_turns_of(self, turn: Duration) -> Self {
+        Self { turn, ..self }
     }
 
     pub fn wants(&self, case: &str) -> bool {
-        case.contains(&self.0.only)
+        case.contains(&self.options.only)
     }
 
     /// Prints one row for each of `others`. A ratio is the median of the rounds' own ratios.
@@ -101,10 +109,10 @@ impl<'o> Table<'o> {
         let all: Vec<&Contender> = std::iter::once(ours).chain(others).collect();
         let mut rates = vec![Vec::new(); all.len()];
         // Round 0 warms up.
-        for round in 0..=self.0.rounds {
+        for round in 0..=self.options.rounds {
             for turn in 0..all.len() {
                 let who = (turn + round) % all.len();
-                let rate = all[who].turn(tasks, self.0.turn(), round as u64).await;
+                let rate = all[who].turn(tasks, self.turn, round as u64).await;
                 rates[who].extend((round > 0).then_some(rate));
             }
         }

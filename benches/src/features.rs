@@ -142,7 +142,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     commit(&table).await;
     tag_eviction(&table, 1_000_000 / scale).await;
     beside_a_large_value(&table).await;
-    Ok(())
+    crate::dependencies::compare(&table, 1_000 / scale).await
 }
 
 #[cached(for id in ids, cache = cache, key = "small:{id}", tags = ["shop"])]

@@ -2,9 +2,11 @@
 //!
 //! `cargo bench -p cachekit-benches` runs them all. docs/performance.md has the figures.
 
+mod blog;
 mod cdc;
 mod compile;
 mod contest;
+mod dependencies;
 mod features;
 mod near;
 mod relay;
@@ -27,7 +29,7 @@ struct Options {
     /// How many turns each contender takes in each case.
     #[arg(long, default_value_t = 7)]
     rounds: usize,
-    /// The length of one turn, in milliseconds.
+    /// The length of one turn, in milliseconds. The blog's are five times as long.
     #[arg(long, default_value_t = 200)]
     turn_ms: u64,
     /// Uses small sizes, to check that the suites run.
@@ -52,6 +54,8 @@ enum Suite {
     Near,
     /// Batches, tags, write-through and the other features, small and large.
     Features,
+    /// A blog over HTTP on Postgres and Redis, beside the same blog with no cache.
+    Blog,
     /// Change data capture under pgbench, and under an UPDATE of a million rows.
     Cdc,
     /// The outbox relay on each database.
@@ -89,6 +93,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Redis => remote::run(&options).await?,
             Suite::Near => near::run(&options).await?,
             Suite::Features => features::run(&options).await?,
+            Suite::Blog => blog::run(&options).await?,
             Suite::Cdc => cdc::run(&options).await?,
             Suite::Relay => relay::run(&options).await?,
             Suite::Compile => compile::run(&options)?,

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use crate::installation::checkout;
 
-const PROGRAMS: [&str; 4] = [
+const PROGRAMS: [&str; 5] = [
+    "blog",
     "inventory-service",
     "product-service",
     "quickstart",

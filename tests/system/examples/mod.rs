@@ -1,5 +1,6 @@
 //! The packages in `examples/`, run as their READMEs say.
 
+mod blog;
 mod build;
 mod inventory;
 mod load;
@@ -62,7 +63,7 @@ fn with_sea_orm_a_commit_evicts_and_a_rollback_does_not() {
 /// by its own test.
 #[test]
 fn each_example_compiles_when_copied_out_of_the_repository() {
-    for example in ["quickstart", "inventory", "sea-orm"] {
+    for example in ["quickstart", "blog", "inventory", "sea-orm"] {
         let Some(copy) = CopiedOut::new(example) else {
             return;
         };
