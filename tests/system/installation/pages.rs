@@ -87,7 +87,7 @@ async fn the_readmes_installation_works_as_typed_in_a_clone() {
 #[tokio::test]
 async fn the_guide_builds_a_service_that_answers_as_it_says() {
     let scratch = Scratch::create();
-    let Some(project) = follow(GUIDE, "shop", &scratch) else {
+    let Some(project) = follow(GUIDE, "blog", &scratch) else {
         return;
     };
     let blocks = blocks(GUIDE);
@@ -109,12 +109,12 @@ async fn the_guide_builds_a_service_that_answers_as_it_says() {
     for (in_guide, uses_redis) in [("3000", false), ("3001", true), ("3002", true)] {
         let port = Port::reserve();
         let address = format!("127.0.0.1:{}", port.number());
-        let mut shop = Command::new(super::target_directory().join("debug/shop"));
-        shop.current_dir(&project)
+        let mut blog = Command::new(super::target_directory().join("debug/blog"));
+        blog.current_dir(&project)
             .env_clear()
             .env("LISTEN", &address);
-        shop.envs(uses_redis.then(|| ("REDIS_URL", redis.url())));
-        let process = Process::spawn(&mut shop);
+        blog.envs(uses_redis.then(|| ("REDIS_URL", redis.url())));
+        let process = Process::spawn(&mut blog);
         let url = format!("http://{address}");
         eventually("it listens", || async {
             client.get(&url).send().await.is_ok()
