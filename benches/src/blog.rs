@@ -2,6 +2,7 @@
 //!
 //! Each has a database of its own with the same rows, and gets the same mix of requests.
 
+use std::array::from_fn;
 use std::collections::BTreeMap;
 
 use axum::body::Bytes;
@@ -28,8 +29,6 @@ const CLIENTS: u64 = 32;
 const ARTICLES_PER_USER: u64 = 10;
 /// Requests before the timing begins. The cache is filled by these alone.
 const WARM_UP_PER_USER: u64 = 100;
-/// A prime, so that multiplying by it spreads ranks over all ids.
-const SCATTER: u64 = 1_299_709;
 
 /// Which articles get most of the reads and writes.
 #[derive(Clone, Copy)]
@@ -74,30 +73,32 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For each key template, the calls that did not run their function, and all calls.
-type Calls = BTreeMap<&'static str, [u64; 2]>;
+/// For each key template: the calls that did not run their function, the loads, and the fills.
+type Calls = BTreeMap<&'static str, [u64; 3]>;
 
 fn calls(cache: &Cache) -> Calls {
     let templates = cache.stats().templates.into_iter();
     let count = |(template, stats): (_, cachekit::TemplateStats)| {
         let served = stats.near_hits + stats.hits + stats.joins;
-        (template, [served, served + stats.loads])
+        (template, [served, stats.loads, stats.fills])
     };
     templates.map(count).collect()
 }
 
 fn print_hit_rates(before: &Calls, after: &Calls) {
-    let print = |name: &str, [hits, calls]: [u64; 2]| {
-        let (rate, calls) = (100.0 * hits as f64 / calls as f64, thousands(calls as f64));
-        println!("| {name} | {calls} | {rate:.1}% |");
+    let print = |name: &str, counts: [u64; 3]| {
+        let [hits, loads, fills] = counts.map(|count| count as f64);
+        let percent = |count| format!("{:.1}%", 100.0 * count / (hits + loads));
+        let shares = [hits, fills, loads - fills].map(percent).join(" | ");
+        println!("| {name} | {} | {shares} |", thousands(hits + loads));
     };
-    println!("\n| Key | Calls | Hits |\n|---|--:|--:|");
-    let mut all = [0; 2];
+    println!("\n| Key | Calls | Hits | Loaded and stored | Loaded only |\n|---|--:|--:|--:|--:|");
+    let mut all = [0; 3];
     for (template, now) in after {
-        let then = before.get(template).unwrap_or(&[0; 2]);
-        let counts = [now[0] - then[0], now[1] - then[1]];
+        let then = before.get(template).unwrap_or(&[0; 3]);
+        let counts = from_fn(|n| now[n] - then[n]);
         print(&format!("`{template}`"), counts);
-        all = [all[0] + counts[0], all[1] + counts[1]];
+        all = from_fn(|n| all[n] + counts[n]);
     }
     print("All", all);
 }
@@ -139,7 +140,7 @@ impl Site {
         let mut random = Rng::with_seed(random);
         let mut skewed = |count| Ids::Skewed(count).pick(random.u64(..));
         // The users who visit most are not the ones who are looked at most.
-        let me = (1 + skewed(self.users) * SCATTER % self.users) as i64;
+        let me = 1 + scatter(skewed(self.users), self.users) as i64;
         let user = 1 + skewed(self.users);
         let (id, author) = self.article(skewed(self.users * ARTICLES_PER_USER));
         // Four in five readers stay on a list's first page, and so on.
@@ -189,7 +190,7 @@ impl Site {
     fn article(&self, rank: u64) -> (i64, i64) {
         let articles = self.articles.lock();
         articles[match self.popular {
-            Popular::AnyAge => ((rank + 1) * SCATTER % (self.users * ARTICLES_PER_USER)) as usize,
+            Popular::AnyAge => scatter(rank, self.users * ARTICLES_PER_USER) as usize,
             Popular::Newest => articles.len() - 1 - rank as usize,
         }]
     }
@@ -213,6 +214,11 @@ impl Site {
             failure => panic!("{method} {path}: {failure:?}"),
         }
     }
+}
+
+/// Spreads ranks over `0..count`, by multiplying them by a prime.
+fn scatter(rank: u64, count: u64) -> u64 {
+    (rank + 1) * 1_299_709 % count
 }
 
 /// Inserts the rows, and returns each article's id and author.
