@@ -90,13 +90,13 @@ mod sqlx;
 
 #[cfg(feature = "__sqlx")]
 pub use self::sqlx::{Driver, Savepoint, Tx, outbox};
-pub use cache::{Cache, CacheBuilder, Entries, Entry, Many};
+pub use cache::{Cache, CacheBuilder, Entries, Entry, Many, in_this_load};
 pub use check::{KeyCheck, KeyProblem, TemplateUse};
 pub use commit::{
     CommitError, DatabaseTransaction, EventBus, ListenerError, ListenerResult, Outcome,
     QueuedEvictions, Transactional, UnitOfWork,
 };
-pub use context::{bypass, depends_on, depends_on_tag, in_this_load, reload, untracked};
+pub use context::{bypass, depends_on, depends_on_tag, reload, untracked};
 pub use evict::Eviction;
 pub use handle::Handle;
 pub use inspect::{EntryState, InspectedDependency, InspectedValue, Inspection};

@@ -120,7 +120,12 @@ impl Store {
     fn apply(&mut self, step: &Step) -> Reply {
         let now_micros = self.clock.tick();
         let before = self.unexpired(&step.key, now_micros / 1000);
-        let (after, reply) = step.apply(before.clone(), now_micros);
+        let (after, mut reply) = step.apply(before.clone(), now_micros);
+        if let Reply::Marked { age, .. } = &mut reply {
+            // Many steps at once move the clock ahead of the time.
+            let time = self.clock.created_since_epoch + self.clock.created.elapsed();
+            *age = age.saturating_sub(Duration::from_micros(now_micros).saturating_sub(time));
+        }
         // An entry that was dropped for room may live on in a near cache.
         let changed = after != before || matches!(step.action, Action::Evict { .. });
         if changed {

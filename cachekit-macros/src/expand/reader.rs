@@ -86,9 +86,10 @@ impl Expansion<'_> {
             .as_ref()
             .map_or(quote!(true), |near| quote!(#near));
         let tags = self.tags_from_arguments().map(|tag| self.key(tag));
+        let has_result_tags = self.tags_from_arguments().count() < options.tags.len();
         let variant = self.variant();
         let read = quote_spanned! {span=>
-            #private::Read { key: #built, tags: &[#(#tags),*], schema: #schema, near: #near, variant: #variant, bypass: #bypass }
+            #private::Read { key: #built, tags: &[#(#tags),*], has_result_tags: #has_result_tags, schema: #schema, near: #near, variant: #variant, bypass: #bypass }
         };
         let begin = match options.cache {
             Some(_) => {

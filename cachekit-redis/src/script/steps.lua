@@ -352,7 +352,7 @@ function actions.K() -- mark
   load()
   if writers then return 'F' end
   if value_at then return pack('>c1c6I6I6', 'K', sub(held, value_at, value_at + 5), floor_until, now) end
-  if token then return pack('>c1c16I6', 'H', token, math.max(deadline - now, 0)) end
+  if token and deadline > now then return pack('>c1c16I6', 'H', token, deadline - now) end
   keep_stamp(nonce, life)
   return pack('>c1c16I6I6', 'k', stamp, stamp_until, now)
 end

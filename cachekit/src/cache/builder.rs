@@ -133,6 +133,7 @@ impl CacheBuilder {
             near,
             loads: Default::default(),
             hints: Default::default(),
+            eras: Default::default(),
         });
         Cache { reader }
     }

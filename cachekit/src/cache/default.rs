@@ -3,6 +3,7 @@
 use arc_swap::ArcSwapOption;
 
 use super::Cache;
+use crate::context;
 
 static INSTALLED: ArcSwapOption<Cache> = ArcSwapOption::const_empty();
 
@@ -45,6 +46,30 @@ impl Cache {
         match &*INSTALLED.load() {
             Some(cache) => with(cache),
             None => none_installed(),
+        }
+    }
+}
+
+/// Makes `task` a part of the current load, so that it can be spawned and still add dependencies.
+///
+/// The task also keeps the caller's [`Cache::scope`], [`bypass`](crate::bypass) and
+/// [`reload`](crate::reload).
+///
+/// ```
+/// # use cachekit::cached;
+/// # #[cached] async fn price(id: u64) -> u64 { 0 }
+/// #[cached]
+/// async fn total(id: u64) -> u64 {
+///     let price = tokio::spawn(cachekit::in_this_load(price(id)));
+///     price.await.unwrap()
+/// }
+/// ```
+pub fn in_this_load<F: Future>(task: F) -> impl Future<Output = F::Output> {
+    let (scoped, task) = (SCOPED.try_with(Cache::clone).ok(), context::carry(task));
+    async move {
+        match scoped {
+            Some(cache) => SCOPED.scope(cache, task).await,
+            None => task.await,
         }
     }
 }

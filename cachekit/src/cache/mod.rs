@@ -25,6 +25,7 @@ use crate::value::Value;
 use crate::version::Version;
 use crate::write::{Put, Write};
 pub use builder::CacheBuilder;
+pub use default::in_this_load;
 pub use entries::{Entries, Many};
 pub use entry::Entry;
 
@@ -199,7 +200,7 @@ impl Cache {
         &self,
         key: Key,
         tags: &[Key],
-        schema: u32,
+        (schema, has_result_tags): (u32, bool),
         near: bool,
         variant: Variant,
     ) -> ControlFlow<R, Entry<V>> {
@@ -207,7 +208,7 @@ impl Cache {
         let expected = || {
             Expected::new(
                 TypeId::of::<V>(),
-                schema,
+                (schema, has_result_tags),
                 variant,
                 tags.iter().map(Key::as_str),
             )

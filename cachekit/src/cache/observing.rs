@@ -36,6 +36,10 @@ impl Cache {
     /// For tests: until the guard is dropped, every hit also runs its function. Dropping it panics
     /// if any differed, naming the key and the reader, since some write then forgot an eviction.
     ///
+    /// It is not for production: so that the first read is stored, it takes a new dependency to be
+    /// unchanged unless this cache evicted something meanwhile. A reader that is meant to be stale
+    /// opts out with `audit = false`.
+    ///
     /// ```should_panic
     /// # #[tokio::main] async fn main() {
     /// # use cachekit::{Cache, key};

@@ -21,6 +21,9 @@ tokio::task_local! {
 /// Call it anywhere in a cached function, before or after the query. Outside a load it does
 /// nothing. A call to another cached function needs none: that is a dependency already.
 ///
+/// A key that is new, or was written just now, costs one load that is not stored. In a batch, every
+/// row of the load depends on the key: to give each row its own, take tags from the result.
+///
 /// ```
 /// # #[tokio::main] async fn main() {
 /// use cachekit::{Cache, key};
@@ -73,21 +76,6 @@ fn depend(key: &Key, name: impl FnOnce() -> Name) {
 pub async fn untracked<F: Future>(call: F) -> F::Output {
     let load = Load::current().map(|outer| Load::new(None, SmallVec::new(), Some(outer)));
     Load::run(load, call).await
-}
-
-/// Makes `task` a part of the current load, so that it can be spawned and still add dependencies.
-///
-/// ```
-/// # use cachekit::cached;
-/// # #[cached] async fn price(id: u64) -> u64 { 0 }
-/// #[cached]
-/// async fn total(id: u64) -> u64 {
-///     let price = tokio::spawn(cachekit::in_this_load(price(id)));
-///     price.await.unwrap()
-/// }
-/// ```
-pub fn in_this_load<F: Future>(task: F) -> impl Future<Output = F::Output> {
-    Load::run(Load::current(), task)
 }
 
 /// Tells the caches of one process apart.

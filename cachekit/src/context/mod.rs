@@ -3,7 +3,7 @@
 mod load;
 
 pub(crate) use load::{CacheId, InLoad, Load};
-pub use load::{depends_on, depends_on_tag, in_this_load, untracked};
+pub use load::{depends_on, depends_on_tag, untracked};
 
 tokio::task_local! {
     static MODE: Mode;
@@ -21,6 +21,11 @@ impl Mode {
     pub fn current() -> Self {
         MODE.try_with(|mode| *mode).unwrap_or(Self::Normal)
     }
+}
+
+/// Runs `task` in the caller's mode and load, wherever it is polled.
+pub(crate) fn carry<F: Future>(task: F) -> impl Future<Output = F::Output> {
+    MODE.scope(Mode::current(), Load::run(Load::current(), task))
 }
 
 /// Runs `call` around the cache: its cached functions run their bodies and store nothing.

@@ -277,6 +277,7 @@ impl Fence {
 
 impl Drop for Fence {
     fn drop(&mut self) {
+        self.evictor.closed_fences.fetch_add(1, SeqCst);
         self.evictor.open_fences.fetch_sub(1, SeqCst);
     }
 }

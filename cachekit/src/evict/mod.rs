@@ -14,7 +14,7 @@ mod worker;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -46,6 +46,7 @@ pub(crate) struct Evictor {
     queue: RetryQueue,
     /// How many [`Fence`]s exist. `shutdown` waits for them.
     open_fences: AtomicUsize,
+    closed_fences: AtomicUsize,
 }
 
 impl Evictor {
@@ -65,6 +66,7 @@ impl Evictor {
             window: KnownWindow::new(own_window),
             queue: RetryQueue::default(),
             open_fences: AtomicUsize::new(0),
+            closed_fences: AtomicUsize::new(0),
         }
     }
 
@@ -102,6 +104,11 @@ impl Evictor {
             self.start_worker();
         }
         trusted
+    }
+
+    /// Equal at two moments, and not `None`, if this instance evicted nothing in between.
+    pub fn evictions_ended(&self) -> Option<usize> {
+        (self.open_fences.load(SeqCst) == 0).then(|| self.closed_fences.load(SeqCst))
     }
 
     /// How many keys wait for a retry or a double delete.

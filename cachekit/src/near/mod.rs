@@ -84,13 +84,13 @@ impl Expected {
     #[inline]
     pub fn new<'t>(
         value_type: TypeId,
-        schema: u32,
+        (schema, has_result_tags): (u32, bool),
         variant: Variant,
         tags: impl Iterator<Item = &'t str>,
     ) -> Self {
         // A sum, so that the order of the tags does not matter.
         let add = |sum: u64, tag: &str| sum.wrapping_add(xxh3_64(tag.as_bytes()));
-        let tags = tags.fold(0, add);
+        let tags = tags.fold(u64::from(has_result_tags), add);
         Self {
             value_type,
             schema,

@@ -54,7 +54,7 @@ impl Drop for HitCheck {
         assert!(
             stale.is_empty() || std::thread::panicking(),
             "these cached values were stale, so some write does not evict what they were built \
-             from:\n{}",
+             from (if that is intended, as with `untracked`, give the reader `audit = false`):\n{}",
             stale.join("\n")
         );
     }

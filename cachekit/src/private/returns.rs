@@ -77,6 +77,7 @@ impl<V, R> Returns<V, R> {
 pub struct Read<'a> {
     pub key: Key,
     pub tags: &'a [Key],
+    pub has_result_tags: bool,
     pub schema: u32,
     pub near: bool,
     pub variant: Variant,
@@ -95,7 +96,13 @@ impl<V: Value, R> Returns<V, R> {
             let entry = tags.iter().cloned().fold(cache.entry(key), Entry::tag);
             return ControlFlow::Continue(entry.bypass(true));
         }
-        cache.begin(key, tags, read.schema, read.near, read.variant)
+        cache.begin(
+            key,
+            tags,
+            (read.schema, read.has_result_tags),
+            read.near,
+            read.variant,
+        )
     }
 
     #[inline]

@@ -206,7 +206,7 @@ impl Slot {
             State::Entry { value: Some(_), .. } => {}
             State::Entry {
                 lease: Some(held), ..
-            } => return self.held(held),
+            } if held.deadline > self.now => return self.held(held),
             _ => _ = self.stamp(nonce, life),
         }
         let Some(generation) = self.record.generation() else {

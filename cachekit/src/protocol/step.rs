@@ -165,7 +165,8 @@ pub enum Action {
         life: Duration,
     },
     /// Reads a key's generation without its value. An empty key is given a stamp, so that it has
-    /// one. Replies `Marked`, `Fenced`, or `Held` if the key has a lease and no value.
+    /// one. Replies `Marked`, `Fenced`, or `Held` if the key has no value and a lease before its
+    /// deadline.
     Mark {
         /// Random, and new for each request.
         nonce: u64,

@@ -105,13 +105,15 @@ pub(super) fn classify<'r>(found: &'r Found, wanted: &Wanted<'_>, related: &Rela
 
 impl Wanted<'_> {
     fn use_of<'r>(&self, stored: &'r StoredValue, found: &Found, related: &Related) -> Use<'r> {
-        let is_live = |body: &Body<'_>| Some(body.head.stamps) == self.stamps;
-        let Some(body) = Body::parse(stored.body()).filter(is_live) else {
+        let Some(body) = Body::parse(stored.body()).filter(|body| body.head.fresh_for > 0) else {
             return Use::Replace;
         };
         let head = body.head;
         if head.shape != self.shape || !self.options.variant.accepts(head.variant) {
             return Use::OtherVariant;
+        }
+        if Some(head.stamps) != self.stamps {
+            return Use::Replace;
         }
         let age = Duration::from_millis(found.now.saturating_sub(stored.written()));
         let ttl = Duration::from_millis(head.fresh_for);
@@ -121,6 +123,11 @@ impl Wanted<'_> {
         for dependency in body.dependencies() {
             match related.is_current(&dependency) {
                 Some(true) => {}
+                // Two entries that name each other's keys would end each other at every load.
+                // At a sibling, this one is loaded again without changing its key's generation.
+                Some(false) if dependency.is_named && related.holds_value(&dependency.name) => {
+                    return Use::OtherVariant;
+                }
                 Some(false) => return Use::Replace,
                 None => return Use::Unread(body.dependencies().collect()),
             }

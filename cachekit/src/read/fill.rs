@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::leases::{self, Leases};
-use super::related::{LARGE, generation_id};
+use super::related::{Found, LARGE, generation_id};
 use super::sharing::Ended;
 use super::slot::{Hit, Reloading, Slot, State};
 use super::tracker::{Marks, Used};
 use super::{Call, Row, Stamps, audit};
-use crate::backend::{Action, NewValue, Reply, Step};
+use crate::backend::{Action, Backend, NewValue, Reply, Step};
 use crate::observe::Got;
 use crate::sources::{Sources, Unfit};
 
@@ -54,7 +54,9 @@ pub(super) async fn fill(
     }
     let mut replies = Vec::new();
     if !steps.is_empty() {
-        steps.extend(call.extend_stamps(stamps, steps.iter().filter_map(life_of).max()));
+        let life = steps.iter().filter_map(life_of).max();
+        steps.extend(call.extend_stamps(stamps, life));
+        steps.extend(extend_marks(call, rows, used, life));
         steps.extend(marks_for_own_keys(call, rows, used));
         replies = call.reader.apply(steps).await.unwrap_or_default();
         // A full server leaves a lease in place.
@@ -91,6 +93,26 @@ pub(super) async fn fill(
         Box::pin(audit::report_mismatches(call, stamps, replaced.collect())).await;
     }
     newer
+}
+
+/// Finds the floors of keys that a call went around, so that its enclosing load is not stored with
+/// a lagging replica's row. `None` if the backend failed.
+pub(super) async fn read_floors(
+    call: &Call<'_>,
+    slots: &mut [Slot<'_>],
+    rows: &[Row<'_>],
+) -> Option<()> {
+    if rows
+        .iter()
+        .any(|row| row.version.is_some() || row.value.is_none())
+    {
+        let names = slots.iter().map(|slot| slot.name.clone()).collect();
+        let readings = call.reader.read_by(Backend::read_heads, names).await?;
+        for (slot, found) in slots.iter_mut().zip(readings.into_iter().map(Found::new)) {
+            slot.floor = found.record.floor(found.now);
+        }
+    }
+    Some(())
 }
 
 impl Loaded<'_, '_> {
@@ -200,6 +222,26 @@ fn life_of(step: &Step) -> Option<Duration> {
     }
 }
 
+/// The steps that extend the marks that `rows` rest on, if a value asks for a longer `life` than
+/// they were given.
+fn extend_marks(
+    call: &Call<'_>,
+    rows: &[Loaded<'_, '_>],
+    used: &Used,
+    life: Option<Duration>,
+) -> Vec<Step> {
+    let Some(life) = life.filter(|life| *life > call.options.stamp_life()) else {
+        return Vec::new();
+    };
+    let named = used
+        .each()
+        .flat_map(|sources| &sources.dependencies)
+        .filter(|used| used.is_named);
+    let at_siblings = rows.iter().filter(|loaded| loaded.slot.sibling.is_some());
+    let own = Vec::from_iter(at_siblings.map(|loaded| loaded.row.key.as_str().as_bytes().into()));
+    Marks::steps(call, named.map(|used| &used.name).chain(&own), life)
+}
+
 /// A batch may depend on keys that it has itself leased, which have no generation. Once marked,
 /// they have one for its next load.
 fn marks_for_own_keys(call: &Call<'_>, rows: &[Loaded<'_, '_>], used: &Used) -> Vec<Step> {
@@ -209,5 +251,5 @@ fn marks_for_own_keys(call: &Call<'_>, rows: &[Loaded<'_, '_>], used: &Used) -> 
         let place = named.binary_search_by_key(&key, |d| (&d.name[..], d.generation));
         Some(&named[place.ok()?].name)
     });
-    Marks::steps(call, own)
+    Marks::steps(call, own, call.options.stamp_life())
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::classify::Purpose;
 use super::fetch::{Fetch, Fetched};
-use super::fill::{Loaded, fill};
+use super::fill::{Loaded, fill, read_floors};
 use super::leases::{self, Leases};
 use super::sharing::LoadId;
 use super::slot::{Hit, Slot, State};
@@ -24,7 +24,7 @@ use crate::erased::{Cached, Erased};
 use crate::evict::Eviction;
 use crate::key::Key;
 use crate::observe::{self, Event, Got, Subject};
-use crate::sources::{Name, Sources};
+use crate::sources::{Name, Sources, Unfit};
 
 pub(crate) struct Lookup<'a> {
     call: Call<'a>,
@@ -246,7 +246,11 @@ impl<'a> Lookup<'a> {
         }
         let (tags, mut steps) = self.stamps.renewals(options.stamp_life());
         let marked = self.keys_to_mark(&places);
-        steps.extend(Marks::steps(&self.call, marked.iter()));
+        steps.extend(Marks::steps(
+            &self.call,
+            marked.iter(),
+            options.stamp_life(),
+        ));
         steps.extend(requests);
         let Some((replies, leases)) = Leases::take(reader.client.clone(), steps).await else {
             reader.evictor.start_worker();
@@ -255,7 +259,7 @@ impl<'a> Lookup<'a> {
         self.leases = Some(leases);
         let mut replies = replies.into_iter();
         let tag_was_evicted = self.stamps.renewed(tags, &mut replies);
-        self.marks.take_in(marked, &mut replies, None);
+        self.marks.take_in(marked, &mut replies, |_, _| true);
         for (place, reply) in places.into_iter().zip(replies) {
             let slot = &mut self.slots[place];
             slot.state = match reply {
@@ -269,6 +273,10 @@ impl<'a> Lookup<'a> {
                 self.serve_reloading(place, Got::Hit);
                 continue;
             };
+            if slot.sibling.is_none() {
+                // The lease or its fill ends the generation that was just read.
+                self.marks.forget(slot.key.as_str().as_bytes());
+            }
             // An audit must not compare its load with a hit that a write has since ended.
             slot.reloading.take_if(|_| tag_was_evicted);
             if let Some(digest) = slot.digest(&self.stamps) {
@@ -301,12 +309,12 @@ impl<'a> Lookup<'a> {
 
     fn begin_load(&mut self) -> Option<Arc<Load>> {
         self.call.counters(|counters| counters.load_began());
-        let began = *self.loading_since.insert(Instant::now());
+        self.loading_since = Some(Instant::now());
         if (self.slots.iter()).all(|slot| matches!(slot.state, State::Alone(Got::Bypass))) {
             return self.call.outer.clone();
         }
         let names = self.missing().map(|place| self.slots[place].name.clone());
-        let tracker = Tracker::new(&self.call, names.collect(), began);
+        let tracker = Tracker::new(&self.call, names.collect(), self.slots[0].era);
         let tracker = Box::new(tracker.with_marks(mem::take(&mut self.marks)));
         Some(self.tracker.insert(tracker).load.clone())
     }
@@ -318,12 +326,16 @@ impl<'a> Lookup<'a> {
         let tracker = self.tracker.take();
         self.end_load(observe::Loaded::Ok, &rows);
         let (call, is_leased) = (&self.call, self.slots.iter().any(|s| s.lease().is_some()));
+        let is_around_cache = tracker.is_none() && call.reader.settings.enabled;
         let used = match tracker {
             Some(tracker) => tracker.finish(call, &rows, is_leased).await,
             None if call.outer.is_none() => return,
             None => Used::new(call, Sources::default(), &rows),
         };
         used.each().for_each(|sources| call.pass_on(sources));
+        if is_around_cache && read_floors(call, &mut self.slots, &rows).await.is_none() {
+            call.pass_on(&Sources::unfit(Unfit::MayBeStale));
+        }
         let slots = self.slots.iter_mut().filter(|slot| !slot.is_served());
         let loaded = slots
             .zip(rows)
@@ -415,6 +427,10 @@ impl Drop for Lookup<'_> {
             let mut sources = Sources::default();
             for slot in self.slots.iter().filter(|slot| !slot.is_served()) {
                 sources.extend(slot.dependencies(&self.call, &self.stamps, None));
+                // The error may be a lagging replica's "no such row".
+                if self.tracker.is_some() && slot.floor.is_some() {
+                    sources.unfit = Some(Unfit::MayBeStale);
+                }
             }
             self.call.pass_on(&sources);
         }

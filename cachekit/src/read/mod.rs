@@ -44,6 +44,7 @@ use related::Hints;
 use related::Related;
 use sharing::SharedLoads;
 pub(crate) use stamps::Stamps;
+use tracker::Eras;
 pub(crate) use tracker::Tracker;
 
 /// Aligned, so that threads which clone its `Arc` do not slow those which read these fields.
@@ -57,6 +58,7 @@ pub(crate) struct Reader {
     pub near: Option<Arc<Near>>,
     pub loads: SharedLoads,
     pub hints: Hints,
+    pub eras: Eras,
 }
 
 impl Reader {

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Reader;
 use crate::backend::{Backend, Generation, Millis, Reading, Watcher};
 use crate::near::Change;
-use crate::protocol::record::Record;
+use crate::protocol::record::{Record, State};
 use crate::sources::{Dependency, Name};
 
 /// A longer record is not fetched just to learn its generation.
@@ -76,6 +76,11 @@ impl Related {
     pub fn is_current(&self, dependency: &Dependency) -> Option<bool> {
         let generation = self.get(&dependency.name)?.generation();
         Some(generation.is_some() && generation == dependency.generation)
+    }
+
+    pub fn holds_value(&self, name: &[u8]) -> bool {
+        let state = self.get(name).map(|found| &found.record.state);
+        matches!(state, Some(State::Entry { value: Some(_), .. }))
     }
 
     /// Asks the next `read` for these keys, unless they have been read.

@@ -131,7 +131,12 @@ impl Slot<'_> {
         let tags = stamps
             .tag_names(&self.tags)
             .map(|name| namespace.tag_text(name));
-        Expected::new(call.value_type.id(), options.schema, options.variant, tags)
+        Expected::new(
+            call.value_type.id(),
+            (options.schema, call.value_type.has_tags()),
+            options.variant,
+            tags,
+        )
     }
 
     /// The key and its tags, for a load that uses this entry. `stored` is the generation of the

@@ -14,7 +14,7 @@ use crate::evict::{Eviction, Fences};
 use crate::key::Key;
 use crate::read::{Call, Row, Stamps, Tracker};
 use crate::returned::{Returned, rejoin};
-use crate::sources::Sources;
+use crate::sources::{Sources, Unfit};
 use crate::value::Value;
 use crate::version::Version;
 
@@ -66,7 +66,11 @@ pub(crate) async fn write_through<V: Value, R: Returned<V>>(
     // The stamps are read before the write, so that a `clear` during it is not undone.
     let (fences, before) = join(fences.raise(), Before::read(&call, key)).await;
     // The value may be built from other entries, as a reader's may.
-    let tracker = Tracker::new(&call, Default::default(), Instant::now());
+    let tracker = Tracker::new(
+        &call,
+        Default::default(),
+        before.as_ref().map_or(0, |before| before.era),
+    );
     let load = before
         .as_ref()
         .map(|_| tracker.load.clone())
@@ -90,14 +94,18 @@ async fn release(
     (row, tracker): (Row<'_>, Tracker),
 ) {
     let began = Instant::now();
-    let used = tracker
-        .finish(call, &[row], before.is_some())
-        .await
-        .of_row(0);
-    call.pass_on(&used);
     if let Some(version) = row.version {
         fences.add([(call.reader.evictor.clone(), eviction.version(version))]);
     }
+    // The write is over, so a drop from here on leaves the release to the worker.
+    let (fences, rows) = (fences.owed(), [row]);
+    let finished = timeout(
+        call.reader.settings.timeout,
+        tracker.finish(call, &rows, before.is_some()),
+    )
+    .await;
+    let used = finished.map_or_else(|_| Sources::unfit(Unfit::MayBeStale), |used| used.of_row(0));
+    call.pass_on(&used);
     let value = before
         .as_ref()
         .and_then(|before| before.encode(call, row, &used));

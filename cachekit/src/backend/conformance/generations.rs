@@ -14,7 +14,7 @@ super::list_cases! {
     a_refresh_changes_the_generation_only_when_it_fills,
     a_mark_on_an_empty_key_lasts_until_an_eviction,
     a_mark_keeps_the_floor,
-    a_mark_leaves_leases_and_fences_alone,
+    a_mark_leaves_live_leases_and_fences_alone,
     a_mark_reports_the_age_of_its_generation,
     a_head_shows_the_generation_of_every_kind_of_record,
 }
@@ -97,17 +97,20 @@ async fn a_mark_keeps_the_floor(key: Subject<'_>) {
     assert_eq!(key.load(&row(4)).await, Reply::Older);
 }
 
-async fn a_mark_leaves_leases_and_fences_alone(key: Subject<'_>) {
-    for term in [LONG, Duration::ZERO] {
-        let lease = key.leased(lease(term)).await;
-        let reply = key.apply(mark(LONG)).await;
-        assert!(matches!(reply, Reply::Held { token, .. } if token == lease.token));
-        let reply = key.apply(fill(lease, &row(1))).await;
-        assert!(matches!(reply, Reply::Filled(_)));
-        key.fenced(1).await;
-        assert_eq!(key.apply(mark(LONG)).await, Reply::Fenced);
-        assert_eq!(key.apply(release(1, None)).await, Reply::Done);
-    }
+async fn a_mark_leaves_live_leases_and_fences_alone(key: Subject<'_>) {
+    let held = key.leased(lease(LONG)).await;
+    let reply = key.apply(mark(LONG)).await;
+    assert!(matches!(reply, Reply::Held { token, .. } if token == held.token));
+    let reply = key.apply(fill(held, &row(1))).await;
+    assert!(matches!(reply, Reply::Filled(_)));
+    key.fenced(1).await;
+    assert_eq!(key.apply(mark(LONG)).await, Reply::Fenced);
+    assert_eq!(key.apply(release(1, None)).await, Reply::Done);
+
+    // A reader that has died must not keep the key from having a generation.
+    let overdue = key.leased(lease(Duration::ZERO)).await;
+    assert!(matches!(key.apply(mark(LONG)).await, Reply::Marked { .. }));
+    assert_eq!(key.apply(fill(overdue, &row(1))).await, Reply::Lost);
 }
 
 async fn a_mark_reports_the_age_of_its_generation(key: Subject<'_>) {

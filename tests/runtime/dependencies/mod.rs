@@ -1,5 +1,7 @@
 //! Entries that are built from other entries and rows.
 
+mod edges;
+
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -383,14 +385,29 @@ async fn checking_hits_passes_with_every_eviction_in_place() {
 
 #[tokio::test]
 #[should_panic = "page, read by `shop::page`"]
-async fn checking_hits_names_a_stale_entry_even_if_its_new_value_cannot_be_stored() {
+async fn checking_hits_names_a_stale_entry_after_one_read_even_if_its_new_value_is_not_stored() {
     let cache = Cache::memory();
     let _check = cache.check_hits();
-    for author in [1, 1, 2] {
+    for author in [1, 2] {
         let load = async {
             depends_on(key!("user:{author}"));
             author
         };
-        page(&cache).origin("shop::page").or_load(load).await;
+        let entry = page(&cache).unless(|author| *author == 2);
+        entry.origin("shop::page").or_load(load).await;
     }
+}
+
+#[tokio::test]
+async fn a_task_in_this_load_keeps_its_scope_and_its_mode() {
+    let (cache, row) = (Cache::memory(), Row::new(1));
+    let spawned = || {
+        let select = row.select();
+        let read = async move { price(&Cache::installed()).or_load(select).await };
+        cache.scope(async { tokio::spawn(in_this_load(read)).await.unwrap() })
+    };
+    assert_eq!(spawned().await, 1);
+    row.set(2);
+    assert_eq!((spawned().await, cachekit::bypass(spawned()).await), (1, 2));
+    assert_eq!((cachekit::reload(spawned()).await, spawned().await), (2, 2));
 }
