@@ -12,7 +12,7 @@ use cachekit::backend::{
 use crate::config::Config;
 use crate::connection::Connector;
 use crate::session::{Head, PingAll, Request, Sender, Session, Sessions, Steps};
-use crate::{OpenError, RedisBackendBuilder, ServerReport, report, scan};
+use crate::{ServerReport, report, scan};
 
 /// Keeps a cache's entries in Redis 6.2 or later, or in Valkey.
 ///
@@ -25,33 +25,6 @@ pub struct RedisBackend {
 }
 
 impl RedisBackend {
-    /// A backend for the servers at `url`. It connects on first use and needs no runtime until
-    /// then, so a service starts while Redis is down.
-    ///
-    /// | Servers | URL |
-    /// |---|---|
-    /// | One | `redis://[user:password@]host[:port][/db]` |
-    /// | One, on a socket | `unix:///path[?db=0&user=name&pass=password]` |
-    /// | Sentinel | `redis+sentinel://[user:password@]host[:port],…/service[/db]` |
-    /// | Cluster | `redis+cluster://[user:password@]host[:port],…` |
-    ///
-    /// Write `rediss` in place of `redis` for TLS.
-    ///
-    /// ```
-    /// use cachekit_redis::RedisBackend;
-    ///
-    /// assert!(RedisBackend::open("redis+sentinel://10.0.0.1,10.0.0.2/main").is_ok());
-    /// assert!(RedisBackend::open("localhost:6379").is_err());
-    /// ```
-    pub fn open(url: impl AsRef<str>) -> Result<Self, OpenError> {
-        Self::builder(url).build()
-    }
-
-    /// Like [`open`](Self::open), with settings that a URL cannot carry.
-    pub fn builder(url: impl AsRef<str>) -> RedisBackendBuilder {
-        RedisBackendBuilder::new(url.as_ref())
-    }
-
     pub(crate) fn new(config: Config) -> Self {
         let connector = Connector {
             config,

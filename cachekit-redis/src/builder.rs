@@ -15,6 +15,35 @@ use crate::{Credentials, OpenError, RedisBackend};
 const DEFAULT_CONNECTION_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(3600);
 
+impl RedisBackend {
+    /// A backend for the servers at `url`. It connects on first use and needs no runtime until
+    /// then, so a service starts while Redis is down.
+    ///
+    /// | Servers | URL |
+    /// |---|---|
+    /// | One | `redis://[user:password@]host[:port][/db]` |
+    /// | One, on a socket | `unix:///path[?db=0&user=name&pass=password]` |
+    /// | Sentinel | `redis+sentinel://[user:password@]host[:port],…/service[/db]` |
+    /// | Cluster | `redis+cluster://[user:password@]host[:port],…` |
+    ///
+    /// Write `rediss` in place of `redis` for TLS.
+    ///
+    /// ```
+    /// use cachekit_redis::RedisBackend;
+    ///
+    /// assert!(RedisBackend::open("redis+sentinel://10.0.0.1,10.0.0.2/main").is_ok());
+    /// assert!(RedisBackend::open("localhost:6379").is_err());
+    /// ```
+    pub fn open(url: impl AsRef<str>) -> Result<Self, OpenError> {
+        Self::builder(url).build()
+    }
+
+    /// Like [`open`](Self::open), with settings that a URL cannot carry.
+    pub fn builder(url: impl AsRef<str>) -> RedisBackendBuilder {
+        RedisBackendBuilder::new(url.as_ref())
+    }
+}
+
 /// Builds a [`RedisBackend`]. Start with [`RedisBackend::builder`].
 ///
 /// ```
@@ -38,7 +67,7 @@ pub struct RedisBackendBuilder {
 }
 
 impl RedisBackendBuilder {
-    pub(crate) fn new(url: &str) -> Self {
+    fn new(url: &str) -> Self {
         Self {
             url: Url::parse(url),
             login: None,
