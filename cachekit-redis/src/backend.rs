@@ -7,13 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use cachekit::NearCache;
 use cachekit::backend::{
-    Backend, BackendError, BackendFuture, Delay, Monitor, Reading, Reply, Step, Watcher,
+    Backend, BackendError, BackendFuture, Delay, Monitor, Reading, Reply, Request, Step, Ticket,
+    Waiter, Watcher,
 };
 
 use crate::config::{Config, Topology};
 use crate::connection::{Connector, Due, Eras, Reads};
 use crate::session::Sessions;
-use crate::transport::Keys;
+use crate::topology::Primaries;
 use crate::{ServerReport, ping, report, scan};
 
 /// Keeps a cache's entries in Redis 6.2 or later, or in Valkey.
@@ -97,22 +98,12 @@ impl RedisBackend {
         scan::scan(&self.connector, prefix, found).await
     }
 
-    /// Nearly every read finds a connection and gets its answer, and needs none of the state with
-    /// which [`Self::read_keys`] waits, repeats and follows redirects.
-    async fn read_values(&self, keys: Keys) -> Result<Vec<Reading>, BackendError> {
-        if !keys.as_slice().is_empty()
-            && !self.connector.shards.are_known()
-            && let Some(sent) =
-                (self.sessions).with_primaries(|primaries| primaries.try_read(&keys))
-            && let Some(readings) = sent.await
-        {
-            return Ok(readings);
-        }
-        Box::pin(self.read_keys(keys, Reads::Values)).await
-    }
-
-    async fn read_keys(&self, keys: Keys, reads: Reads) -> Result<Vec<Reading>, BackendError> {
-        if keys.as_slice().is_empty() {
+    async fn read_keys(
+        &self,
+        keys: Vec<Bytes>,
+        reads: Reads,
+    ) -> Result<Vec<Reading>, BackendError> {
+        if keys.is_empty() {
             return Ok(Vec::new());
         }
         let (session, keys) = (self.sessions.current(&self.connector)?, &keys);
@@ -147,15 +138,15 @@ impl RedisBackend {
 
 impl Backend for RedisBackend {
     fn read(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
-        Box::pin(self.read_values(Keys::new(keys)))
+        Box::pin(self.read_keys(keys, Reads::Values))
     }
 
     fn read_heads(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
-        Box::pin(self.read_keys(Keys::new(keys), Reads::Heads))
+        Box::pin(self.read_keys(keys, Reads::Heads))
     }
 
     fn track(&self, keys: Vec<Bytes>) -> BackendFuture<'_, Vec<Reading>> {
-        Box::pin(self.read_keys(Keys::new(keys), Reads::Tracked))
+        Box::pin(self.read_keys(keys, Reads::Tracked))
     }
 
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {
@@ -163,10 +154,23 @@ impl Backend for RedisBackend {
             if steps.is_empty() {
                 return Ok(Vec::new());
             }
-            let (session, steps) = (self.sessions.current(&self.connector)?, &Arc::new(steps));
+            let (session, steps) = (self.sessions.current(&self.connector)?, &steps);
             let applied = session.call(|primaries| async move { primaries.apply(steps).await });
             Ok(applied.await?)
         })
+    }
+
+    fn queue(
+        &self,
+        request: Request<'_>,
+        waiter: Waiter<'_>,
+        take: &mut dyn FnMut(Ticket),
+    ) -> bool {
+        let is_empty = matches!(request, Request::Read([]) | Request::Apply([]));
+        let queue = |primaries: &Primaries| primaries.queue(request, waiter, take);
+        !is_empty
+            && !self.connector.shards.are_known()
+            && self.sessions.with_primaries(queue).is_some()
     }
 
     fn applies_in_order(&self) -> bool {

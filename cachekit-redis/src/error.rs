@@ -73,6 +73,11 @@ impl Refusal {
         self.mentions(&["CROSSSLOT", "same slot"])
     }
 
+    /// Whether the script must be sent with its source.
+    pub fn is_for_lack_of_script(&self) -> bool {
+        self.mentions(&["NOSCRIPT"])
+    }
+
     pub fn explain(&self, server: impl Display) -> BackendError {
         let (kind, cause) = if self.mentions(&["NOAUTH"]) {
             (Kind::Authentication, "needs a password")

@@ -10,7 +10,6 @@ use crate::config::{Address, Topology};
 use crate::connection::{Connector, Info, Reads, Server, Socket};
 use crate::error::{Failure, Refusal};
 use crate::topology::cluster::Nodes;
-use crate::transport::Keys;
 
 /// One server, as [`RedisBackend::servers`](crate::RedisBackend::servers) found it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,7 +117,7 @@ async fn try_near_cache(
     // A server checks the command and the user's permission before it sends any of these.
     let is_allowed = |refusal: &Refusal| refusal.mentions(&["MOVED", "ASK", "OOM"]);
     let (server, supervisor) = Server::connect(connector, address).await?;
-    let keys = Keys::new(vec![key.to_owned().into()]);
+    let keys = [key.to_owned().into()];
     tokio::select! {
         cause = supervisor => return Err(cause),
         tracked = server.read(&keys, Reads::Tracked, false) => match tracked {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
-use crate::backend::{Backend, BackendError, Millis};
+use crate::backend::{BackendError, Millis};
 use crate::key::Key;
 use crate::observe::Instance;
 use crate::protocol::body::Body;
@@ -86,8 +86,8 @@ pub struct InspectedDependency {
 pub(crate) async fn inspect(reader: &Reader, key: &Key) -> Result<Inspection, BackendError> {
     let name = reader.namespace.entry(key);
     let own_fill = reader.fills.of(std::iter::once(&name[..]));
-    own_fill.wait(reader.settings.timeout).await;
-    let reading = reader.client.read(vec![name]).await?.swap_remove(0);
+    reader.fills.wait(own_fill, reader.settings.timeout).await;
+    let reading = reader.client.read(&[name]).await?.swap_remove(0);
     let (bytes, now) = (reading.bytes, reading.now);
     let size = bytes.as_ref().map_or(0, |bytes| bytes.len());
     let is_foreign = bytes
@@ -157,15 +157,12 @@ async fn inspect_value(
     let dependencies = Vec::from_iter(body.dependencies());
     let name = |used: &Dependency| reader.namespace.name_in(&used.name, &mut BytesMut::new());
     let names = dependencies.iter().map(name).chain(stamps.names());
-    let mut readings = reader
-        .client
-        .read_by(Backend::read_heads, names.collect())
-        .await?
-        .into_iter();
+    let readings = reader.client.read_heads(&Vec::from_iter(names)).await?;
+    let mut readings = readings.iter();
     for (used, reading) in dependencies.iter().zip(&mut readings) {
         value.dependencies.push(InspectedDependency {
             name: String::from_utf8_lossy(&used.name).into(),
-            is_current: Found::new(reading).generation() == used.generation,
+            is_current: Found::borrowing(reading).generation() == used.generation,
         });
     }
     stamps.take_in(&mut readings);

@@ -14,6 +14,9 @@ const HASH: &str = "#";
 /// How the keys that `ping` tries begin, after the namespace.
 pub(crate) const PING: &str = "##ping";
 
+/// A backend key that needs no allocation unless it is long.
+pub(crate) type InlineName = SmallVec<[u8; 64]>;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Namespace {
     /// As the user gave it.
@@ -78,9 +81,20 @@ impl Namespace {
 
     pub fn entry(&self, key: &Key) -> Bytes {
         // One allocation for the text and its reference count.
-        let mut name = SmallVec::<[u8; 64]>::from_slice(self.prefix.as_bytes());
+        Bytes::from_owner(self.inline_entry(key))
+    }
+
+    #[inline]
+    pub fn inline_entry(&self, key: &Key) -> InlineName {
+        let mut name = InlineName::from_slice(self.prefix.as_bytes());
         name.extend_from_slice(key.as_str().as_bytes());
-        Bytes::from_owner(name)
+        name
+    }
+
+    pub fn inline_tag(&self, tag: &Key) -> InlineName {
+        let mut name = InlineName::from_slice(&self.stamp);
+        name.extend_from_slice(tag.as_str().as_bytes());
+        name
     }
 
     /// The backend key for a key's text, or for `#` and a tag's. Many share `arena`'s allocation.

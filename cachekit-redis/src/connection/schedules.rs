@@ -22,7 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::{Connected, Link, Supervisor};
 use crate::config::Address;
 use crate::resp::{Decoder, Value, put_command};
-use crate::transport::{BATCH_KEYS, Driver, KEYS_IN_FLIGHT, Keys, Part, Transport};
+use crate::transport::{BATCH_KEYS, Driver, KEYS_IN_FLIGHT, Part, Transport};
 
 const SEED: u64 = 1;
 
@@ -213,7 +213,7 @@ async fn caller(link: Arc<Link<Arc<Transport>>>, server: Arc<Fake>) {
     for _ in 0..2 {
         yield_randomly().await;
         let questions = Vec::from_iter((0..=choose(3)).map(|_| server.tick()));
-        let keys = &Keys::new(questions.iter().map(|key| key.to_string().into()).collect());
+        let keys = &Vec::from_iter(questions.iter().map(|key| key.to_string().into()));
         let began_at = server.tick();
         let call = link.call(|transport: Arc<Connected<Arc<Transport>>>| async move {
             transport.read(keys, Part::Whole, false).await

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use cachekit::backend::{BackendError, Delay, EraChange, Reading};
 use futures_util::FutureExt;
 use futures_util::future::try_join;
@@ -15,7 +16,7 @@ use super::tracked::Tracked;
 use super::{Connection, Connector, Link, Socket, Supervisor};
 use crate::config::Address;
 use crate::error::Failure;
-use crate::transport::{Keys, Part};
+use crate::transport::Part;
 
 /// The three kinds of read that a backend offers.
 #[derive(Clone, Copy)]
@@ -89,7 +90,7 @@ impl Server {
     /// Returns one reading for each key. With `asking`, a cluster node has redirected them here.
     pub async fn read(
         &self,
-        keys: &Keys,
+        keys: &[Bytes],
         reads: Reads,
         asking: bool,
     ) -> Result<Vec<Reading>, Failure> {
@@ -101,22 +102,20 @@ impl Server {
         let readings = self.values.transport.read(keys, part, asking).await?;
         if let Some(proof) = self.values.transport.proof() {
             let Connector { shards, eras, .. } = &*self.values.connector;
-            if shards.saw(self.address(), keys.as_slice(), &readings, proof) {
+            if shards.saw(self.address(), keys, &readings, proof) {
                 eras.changed(self.address(), EraChange::BehindProxy);
             }
         }
         Ok(readings)
     }
 
-    /// Starts a read of values, if that needs no waiting. It gives `None` for any failure.
-    pub fn try_read(
-        &self,
-        keys: Keys,
-    ) -> Option<impl Future<Output = Option<Vec<Reading>>> + use<>> {
-        self.values.transport.try_read(keys, Part::Whole)
+    /// Whether a caller waits for one of the calls from [`Self::queue`].
+    pub fn has_queued_callers(&self) -> bool {
+        let both = [&self.values, &self.evictions];
+        both.iter().any(|one| one.transport.has_queued_callers())
     }
 
-    async fn track(&self, keys: &Keys, asking: bool) -> Result<Vec<Reading>, Failure> {
+    async fn track(&self, keys: &[Bytes], asking: bool) -> Result<Vec<Reading>, Failure> {
         let read = |tracked: Arc<super::Connected<Tracked>>| async move {
             tracked.read(keys, asking).await
         };

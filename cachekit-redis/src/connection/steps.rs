@@ -1,20 +1,30 @@
 //! Divides a call's steps between a server's two connections, so that no eviction waits for a value.
 
 use std::slice;
-use std::sync::Arc;
 
-use cachekit::backend::{Action, NewValue, Reply, Step};
+use cachekit::backend::{Action, NewValue, Reply, Request, Step, Ticket, Waiter};
 use foldhash::{HashSet, HashSetExt};
 
 use super::Server;
 use crate::error::Failure;
-use crate::script::payload_len;
-use crate::transport::{BATCH_BYTES, SMALL, Steps, Transport};
+use crate::script::{SMALL, payload_len};
+use crate::transport::{BATCH_BYTES, Transport};
 
 impl Server {
+    /// Adds `request` to a group, if that needs no waiting.
+    pub fn queue(&self, request: Request<'_>, waiter: Waiter<'_>) -> Option<Ticket> {
+        let transport = match request {
+            _ if self.is_sharded() => return None,
+            Request::Read(_) => &self.values.transport,
+            Request::Apply(steps) if must_be_divided(steps) => return None,
+            Request::Apply(steps) => self.transport_for(steps),
+        };
+        transport.queue(request, waiter)
+    }
+
     /// Returns one reply for each step. With `asking`, a cluster node has redirected them here.
-    pub async fn apply(&self, steps: &Steps, asking: bool) -> Result<Vec<Reply>, Failure> {
-        if payload_len(steps) > SMALL && steps.iter().any(evicts) {
+    pub async fn apply(&self, steps: &[Step], asking: bool) -> Result<Vec<Reply>, Failure> {
+        if must_be_divided(steps) {
             return Box::pin(self.evict_before_storing(steps, asking)).await;
         }
         self.transport_for(steps).apply(steps, asking).await
@@ -62,7 +72,7 @@ impl Server {
         let (second_places, mut second): (Vec<_>, Vec<_>) = second.into_iter().unzip();
         let mut answers = match first.is_empty() {
             true => Vec::new(),
-            false => (self.evictions.transport.apply(&Arc::new(first), asking)).await?,
+            false => self.evictions.transport.apply(&first, asking).await?,
         };
         // Behind other values, a writer gives up its write-through, and the next reader loads.
         if self.values.transport.backlog() > BATCH_BYTES {
@@ -72,13 +82,16 @@ impl Server {
                 }
             }
         }
-        let second = Arc::new(second);
         answers.extend(self.transport_for(&second).apply(&second, asking).await?);
         for (place, reply) in first_places.into_iter().chain(second_places).zip(answers) {
             replies[place] = reply;
         }
         Ok(replies)
     }
+}
+
+fn must_be_divided(steps: &[Step]) -> bool {
+    payload_len(steps) > SMALL && steps.iter().any(evicts)
 }
 
 fn evicts(step: &Step) -> bool {

@@ -5,6 +5,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use cachekit::backend::{BackendError, BackendErrorKind, Reading};
 use futures_util::FutureExt;
 use tokio::time::Instant;
@@ -15,7 +16,7 @@ use super::{Connection, HEARTBEAT, Link, Socket, Supervisor, is_pong};
 use crate::config::Topology;
 use crate::error::Failure;
 use crate::tracking::ConnectionId;
-use crate::transport::{Keys, Part};
+use crate::transport::Part;
 
 #[derive(Clone)]
 pub(super) struct Tracked {
@@ -90,7 +91,7 @@ impl Tracked {
         Ok((tracked, supervisor.boxed()))
     }
 
-    pub async fn read(&self, keys: &Keys, asking: bool) -> Result<Vec<Reading>, Failure> {
+    pub async fn read(&self, keys: &[Bytes], asking: bool) -> Result<Vec<Reading>, Failure> {
         let tracking = &self.connection.connector.tracking;
         let sent = tracking.begin_read(self.id);
         let heads = self

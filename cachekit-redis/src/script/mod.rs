@@ -5,6 +5,7 @@ mod proof;
 
 use std::sync::LazyLock;
 
+use bytes::Bytes;
 use cachekit::backend::{Reply, Step};
 
 use self::packing::{get_reply, put_action, value_of};
@@ -33,42 +34,74 @@ impl Script {
     }
 }
 
-/// Writes the command that applies `steps` on a server in `era`. Sending the source also loads it.
-pub(crate) fn put_command(
-    out: &mut Vec<u8>,
-    steps: &[&Step],
-    era: u64,
-    proof: Option<Proof>,
-    with_source: bool,
-) {
-    let script = proof.map_or(&*PLAIN, |proof| &proof.scripts().steps);
-    let (name, script) = match with_source {
-        true => ("EVAL", &script.source),
-        false => ("EVALSHA", &script.hash),
-    };
-    let values = || steps.iter().filter_map(|step| value_of(&step.action));
-    begin_command(out, 4 + steps.len() + values().count());
-    put_word(out, name.as_bytes());
-    put_word(out, script.as_bytes());
-    put_number(out, steps.len());
-    let mut packed = Vec::with_capacity(steps.len() * 40);
-    for step in steps {
-        put_word(out, &step.key);
-        put_action(&mut packed, &step.action, era);
-    }
-    put_word(out, &packed);
-    for value in values() {
-        put_word(out, &value.body);
-    }
+/// Values of this many bytes cost little more than their steps do.
+pub(crate) const SMALL: usize = 1024;
+
+/// The arguments of one run of the script, which several callers add to.
+#[derive(Default)]
+pub(crate) struct Command {
+    steps: usize,
+    /// As they are sent, like `small_bodies`.
+    keys: Vec<u8>,
+    packed: Vec<u8>,
+    bodies: usize,
+    small_bodies: Vec<u8>,
+    /// Each with its place in `small_bodies`.
+    large_bodies: Vec<(usize, Bytes)>,
 }
 
-/// `None` unless `packed` holds exactly `count` replies. `era` is that of the server that sent it.
-pub(crate) fn decode(mut packed: &[u8], count: usize, era: u64) -> Option<Vec<Reply>> {
-    let mut replies = Vec::with_capacity(count);
-    for _ in 0..count {
-        replies.push(get_reply(&mut packed, era)?);
+impl Command {
+    /// `era` is that of the server which is to run them.
+    pub fn add(&mut self, steps: &[Step], era: u64) {
+        if self.steps == 0 {
+            self.keys.reserve(SMALL);
+            self.packed.reserve(SMALL);
+        }
+        self.steps += steps.len();
+        for step in steps {
+            put_word(&mut self.keys, &step.key);
+            put_action(&mut self.packed, &step.action, era);
+            let Some(value) = value_of(&step.action) else {
+                continue;
+            };
+            self.bodies += 1;
+            match value.body.len() {
+                ..=SMALL => put_word(&mut self.small_bodies, &value.body),
+                _ => (self.large_bodies).push((self.small_bodies.len(), value.body.clone())),
+            }
+        }
     }
-    packed.is_empty().then_some(replies)
+
+    /// Sending the source also loads it.
+    pub fn write(&self, out: &mut Vec<u8>, proof: Option<Proof>, with_source: bool) {
+        let script = proof.map_or(&*PLAIN, |proof| &proof.scripts().steps);
+        let (name, script) = match with_source {
+            true => ("EVAL", &script.source),
+            false => ("EVALSHA", &script.hash),
+        };
+        begin_command(out, 4 + self.steps + self.bodies);
+        put_word(out, name.as_bytes());
+        put_word(out, script.as_bytes());
+        put_number(out, self.steps);
+        out.extend_from_slice(&self.keys);
+        put_word(out, &self.packed);
+        let mut written = 0;
+        for (place, body) in &self.large_bodies {
+            out.extend_from_slice(&self.small_bodies[written..*place]);
+            put_word(out, body);
+            written = *place;
+        }
+        out.extend_from_slice(&self.small_bodies[written..]);
+    }
+
+    /// `None` unless `packed` holds exactly one reply for each step. `era` is that of its sender.
+    pub fn decode(&self, mut packed: &[u8], era: u64) -> Option<Vec<Option<Reply>>> {
+        let mut replies = Vec::with_capacity(self.steps);
+        for _ in 0..self.steps {
+            replies.push(Some(get_reply(&mut packed, era)?));
+        }
+        packed.is_empty().then_some(replies)
+    }
 }
 
 /// The bytes of value that `steps` carry.

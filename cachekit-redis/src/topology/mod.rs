@@ -8,7 +8,8 @@ pub(crate) mod sentinel;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cachekit::backend::{BackendError, Delay, Reading, Reply, Step};
+use bytes::Bytes;
+use cachekit::backend::{BackendError, Delay, Reading, Reply, Request, Step, Ticket, Waiter};
 use futures_util::FutureExt;
 
 use self::by_key::apply_by_key;
@@ -17,7 +18,6 @@ use self::repairs::Repairs;
 use crate::config::{Address, Topology};
 use crate::connection::{Connector, Reads, Server, Supervisor};
 use crate::error::Failure;
-use crate::transport::{Keys, Steps};
 
 /// The connected servers.
 pub(crate) enum Primaries {
@@ -63,19 +63,26 @@ impl Primaries {
         }
     }
 
-    /// Starts a read of values, if that needs no waiting. It gives `None` for any failure.
-    pub fn try_read(
+    /// Adds `request` to its servers' groups, if that needs no waiting.
+    pub fn queue(
         &self,
-        keys: &Keys,
-    ) -> Option<impl Future<Output = Option<Vec<Reading>>> + use<>> {
-        Some(match self {
-            Self::Single(server, _) => server.try_read(keys.clone())?.left_future(),
-            Self::Cluster(cluster) => cluster.try_read(keys)?.right_future(),
-        })
+        request: Request<'_>,
+        waiter: Waiter<'_>,
+        take: &mut dyn FnMut(Ticket),
+    ) -> Option<()> {
+        match self {
+            Self::Single(server, repairs) => {
+                if let (Some(repairs), Request::Apply(steps)) = (repairs, request) {
+                    repairs.record(steps, server.address());
+                }
+                server.queue(request, waiter).map(take)
+            }
+            Self::Cluster(cluster) => cluster.queue(request, waiter, take),
+        }
     }
 
     /// Returns one reading for each key.
-    pub async fn read(&self, keys: &Keys, reads: Reads) -> Result<Vec<Reading>, Failure> {
+    pub async fn read(&self, keys: &[Bytes], reads: Reads) -> Result<Vec<Reading>, Failure> {
         match self {
             Self::Single(server, _) => {
                 let readings = server.read(keys, reads, false).await;
@@ -88,14 +95,14 @@ impl Primaries {
     }
 
     /// Returns one reply for each step.
-    pub async fn apply(&self, steps: &Steps) -> Result<Vec<Reply>, Failure> {
+    pub async fn apply(&self, steps: &[Step]) -> Result<Vec<Reply>, Failure> {
         match self {
             Self::Single(server, repairs) => {
                 if let Some(repairs) = repairs {
                     repairs.record(steps, server.address());
                 }
                 if server.is_sharded() {
-                    let apply = |steps| async move { server.apply(&steps, false).await };
+                    let apply = |steps: Vec<Step>| async move { server.apply(&steps, false).await };
                     return Box::pin(apply_by_key(steps, apply)).await;
                 }
                 let replies = server.apply(steps, false).await;
@@ -129,7 +136,7 @@ impl Primaries {
     }
 
     async fn repair(&self, steps: Vec<Step>) -> Result<(), BackendError> {
-        self.apply(&Arc::new(steps)).await?;
+        self.apply(&steps).await?;
         Ok(())
     }
 }

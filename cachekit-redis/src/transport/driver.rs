@@ -10,7 +10,8 @@ use cachekit::backend::BackendError;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::Transport;
-use super::batch::{BATCH_BYTES, Batches};
+use super::batch::Batches;
+use super::group::BATCH_BYTES;
 use crate::error::{closed, not_redis, unreachable};
 use crate::resp::{Decoder, Malformed, Value};
 use crate::tracking::Tracking;
@@ -120,8 +121,7 @@ impl Driver {
                 return Poll::Pending;
             }
         }
-        queue.take(&mut self.batches.unsent);
-        self.had_many_callers = self.batches.unsent.len() > MANY_CALLERS;
+        self.had_many_callers = queue.take(&mut self.batches.unsent) > MANY_CALLERS;
         Poll::Ready(())
     }
 

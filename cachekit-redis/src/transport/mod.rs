@@ -1,11 +1,16 @@
-//! Carries calls over one socket. Callers add to a queue, and one [`Driver`] owns the socket.
+//! Carries calls over one socket. Callers write into shared groups, and one [`Driver`] owns the socket.
 //!
-//! The driver turns all the calls that are waiting into a few commands and one write. A call never
-//! joins a command that has been sent, so no answer is older than its call.
+//! The driver turns all the groups that are waiting into one write. A call never joins a group that
+//! has been sent, so no answer is older than its call.
 
+mod alarm;
+mod answers;
+mod ask;
 mod batch;
 mod clock;
 mod driver;
+mod group;
+mod key_list;
 mod leases;
 mod queue;
 mod reads;
@@ -13,34 +18,35 @@ mod route;
 mod steps;
 mod traffic;
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 
 use bytes::Bytes;
-use cachekit::backend::{Reading, Reply, Step};
-use futures_util::FutureExt;
-use tokio::sync::{Semaphore, oneshot};
+use cachekit::backend::{Batch, Progress, Reading, Reply, Request, Step, Ticket, Waiter};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub(crate) use self::batch::BATCH_BYTES;
-use self::batch::{Ask, BYTES_IN_FLIGHT, Call};
+use self::answers::Outcome;
+use self::ask::Ask;
+use self::batch::BYTES_IN_FLIGHT;
 #[cfg(test)]
-pub(crate) use self::batch::{BATCH_KEYS, KEYS_IN_FLIGHT};
+pub(crate) use self::batch::KEYS_IN_FLIGHT;
 use self::clock::Clock;
 pub(crate) use self::clock::ServerTime;
 pub(crate) use self::driver::{Driver, Stream};
-use self::queue::Queue;
-use self::reads::Read;
+pub(crate) use self::group::BATCH_BYTES;
+#[cfg(test)]
+pub(crate) use self::group::BATCH_KEYS;
+use self::group::Call;
+use self::leases::{LeasesToSkip, PlainLease};
+use self::queue::{Joined, NotJoined, Queue};
 pub(crate) use self::route::Route;
-use self::steps::Apply;
 pub(crate) use self::traffic::Traffic;
 use crate::config::Address;
 use crate::error::{Failure, closed};
 use crate::resp::{Value, put_command};
-use crate::script::{Proof, payload_len};
-
-/// Values of this many bytes in one call cost little more than the steps themselves.
-pub(crate) const SMALL: usize = 1024;
+use crate::script::{Proof, SMALL, payload_len};
 
 /// How much of each key's bytes a read fetches.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,37 +54,6 @@ pub(crate) enum Part {
     Whole,
     Head,
 }
-
-/// Some of a call's keys. The caller keeps them too, in case they must be sent again.
-#[derive(Clone)]
-pub(crate) struct Keys {
-    all: Arc<Vec<Bytes>>,
-    range: Range<usize>,
-}
-
-impl Keys {
-    pub fn new(keys: Vec<Bytes>) -> Self {
-        Self {
-            range: 0..keys.len(),
-            all: Arc::new(keys),
-        }
-    }
-
-    pub fn each(&self) -> impl Iterator<Item = Self> {
-        self.range.clone().map(|index| Self {
-            all: Arc::clone(&self.all),
-            range: index..index + 1,
-        })
-    }
-
-    pub fn as_slice(&self) -> &[Bytes] {
-        &self.all[self.range.clone()]
-    }
-}
-
-pub(crate) type Steps = Arc<Vec<Step>>;
-
-type Answer<T> = oneshot::Sender<Result<T, Failure>>;
 
 /// The callers' end of a socket.
 pub(crate) struct Transport {
@@ -90,7 +65,12 @@ pub(crate) struct Transport {
     /// False for a cluster's node.
     mixes_keys: bool,
     route: OnceLock<Route>,
-    queue: Queue<Call>,
+    /// The bytes that a key is expected to bring back.
+    value_size: AtomicUsize,
+    /// The next script is to be sent with its source.
+    lacks_script: AtomicBool,
+    leases_to_skip: LeasesToSkip,
+    queue: Queue,
     /// One permit for each byte of the large values that are queued or in flight.
     room: Arc<Semaphore>,
 }
@@ -104,6 +84,9 @@ impl Transport {
             era: AtomicU64::new(0),
             mixes_keys,
             route: OnceLock::new(),
+            value_size: AtomicUsize::new(0),
+            lacks_script: AtomicBool::new(false),
+            leases_to_skip: LeasesToSkip::default(),
             queue: Queue::new(),
             room: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)),
         }
@@ -152,42 +135,111 @@ impl Transport {
         BYTES_IN_FLIGHT - self.room.available_permits()
     }
 
+    /// Whether a caller waits for one of the calls from [`Self::queue`].
+    pub fn has_queued_callers(&self) -> bool {
+        self.queue.alarm.has_callers()
+    }
+
+    fn size_of(&self, part: Part) -> usize {
+        match part {
+            Part::Whole => self.value_size.load(Relaxed),
+            Part::Head => 0,
+        }
+    }
+
+    fn saw_values_of(&self, size: usize) {
+        // Groups shrink at once when values grow, and grow slowly when values shrink.
+        let old = self.value_size.load(Relaxed);
+        let new = size.max(old / 2);
+        // Every caller reads it, so a small change is not worth a write.
+        if new.abs_diff(old) > SMALL / 4 {
+            self.value_size.store(new, Relaxed);
+        }
+    }
+
+    /// Adds `request` to a group, if that needs no waiting.
+    pub fn queue(&self, request: Request<'_>, waiter: Waiter<'_>) -> Option<Ticket> {
+        let call = match request {
+            Request::Read(keys) => Call::Read {
+                keys,
+                part: Part::Whole,
+                asking: false,
+            },
+            Request::Apply(steps) => match PlainLease::of(steps, self) {
+                Some(lease) => Call::Lease(lease),
+                None => Call::Apply {
+                    steps,
+                    asking: false,
+                    with_source: false,
+                    room: match room_for(steps) {
+                        Some(bytes) => Some(self.room.clone().try_acquire_many_owned(bytes).ok()?),
+                        None => None,
+                    },
+                },
+            },
+        };
+        let waiter = (waiter.waker, Some(waiter.late_at));
+        let joined = self.queue.join(call, waiter, None, self).ok()?;
+        Some(Ticket {
+            batch: joined.answers,
+            call: joined.call,
+            places: joined.places,
+        })
+    }
+
     /// Reads `keys`. With `asking`, a cluster node has redirected them here.
-    pub fn read(
+    pub async fn read(
         &self,
-        keys: &Keys,
+        keys: &[Bytes],
         part: Part,
         asking: bool,
-    ) -> impl Future<Output = Result<Vec<Reading>, Failure>> {
-        self.call(move |answer| Call::Read(Read::new(keys.clone(), part, asking, answer)))
+    ) -> Result<Vec<Reading>, Failure> {
+        let keys = &Vec::from_iter(keys.iter().map(|key| &key[..]));
+        let joined = self.call(Call::Read { keys, part, asking }).await?;
+        let Some(Outcome::Readings { distinct, places }) = joined.answers.outcome() else {
+            return Err(self.ended());
+        };
+        let reading = |&place: &u32| distinct[place as usize].clone();
+        let readings: Result<_, _> = places[joined.places].iter().map(reading).collect();
+        readings.map_err(|refusal| refusal.failure(&self.address))
     }
 
-    /// Queues a read at once, if there is room. The future borrows nothing, and gives `None` for
-    /// any failure.
-    pub fn try_read(
-        &self,
-        keys: Keys,
-        part: Part,
-    ) -> Option<impl Future<Output = Option<Vec<Reading>>> + use<>> {
-        self.queue.try_reserve().then_some(())?;
-        let (answer, answered) = oneshot::channel();
-        self.queue
-            .push(Call::Read(Read::new(keys, part, false, answer)));
-        Some(answered.map(|answer| answer.ok()?.ok()))
-    }
-
-    pub async fn apply(&self, steps: &Steps, asking: bool) -> Result<Vec<Reply>, Failure> {
-        let bytes = payload_len(steps);
-        let mut room = None;
-        if bytes > SMALL {
-            let permits = bytes.min(BYTES_IN_FLIGHT) as u32;
-            room = Arc::clone(&self.room)
-                .acquire_many_owned(permits)
-                .await
-                .ok();
+    pub async fn apply(&self, steps: &[Step], asking: bool) -> Result<Vec<Reply>, Failure> {
+        if let Some(lease) = PlainLease::of(steps, self).filter(|_| !asking) {
+            let joined = self.call(Call::Lease(lease)).await?;
+            if let Some(reply) = joined.answers.reply(joined.places.start) {
+                return Ok(vec![reply]);
+            }
         }
-        let call = |answer| Call::Apply(Apply::new(Arc::clone(steps), asking, room, answer));
-        self.call(call).await
+        match self.run_script(steps, asking, false).await {
+            Err(Failure::Refused(refusal, _)) if refusal.is_for_lack_of_script() => {
+                self.run_script(steps, asking, true).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn run_script(
+        &self,
+        steps: &[Step],
+        asking: bool,
+        with_source: bool,
+    ) -> Result<Vec<Reply>, Failure> {
+        let mut room: Option<OwnedSemaphorePermit> = None;
+        if let Some(bytes) = room_for(steps) {
+            room = self.room.clone().acquire_many_owned(bytes).await.ok();
+        }
+        let call = Call::Apply {
+            steps,
+            asking,
+            with_source,
+            room,
+        };
+        let Joined {
+            answers, places, ..
+        } = self.call(call).await?;
+        let replies: Option<_> = places.map(|place| answers.reply(place)).collect();
+        replies.ok_or_else(|| self.ended())
     }
 
     /// Sends `commands`, and fails if the server refuses any. See [`Self::ask_encoded`].
@@ -219,22 +271,46 @@ impl Transport {
         count: usize,
         decode: impl FnOnce(Vec<Value>) -> Option<T> + Send + 'static,
     ) -> Result<T, Failure> {
-        let call = |answer| Call::Ask(Ask::new(commands, count, decode, answer));
-        self.call(call).await
+        let (ask, mut decoded) = Ask::new(commands, count, decode);
+        self.call(Call::Ask(ask)).await?;
+        decoded.try_recv().map_err(|_| self.ended())
     }
 
-    async fn call<T>(&self, call: impl FnOnce(Answer<T>) -> Call) -> Result<T, Failure> {
-        let (answer, answered) = oneshot::channel();
-        if !self.queue.try_reserve() {
-            Box::pin(self.queue.reserve()).await;
+    /// Waits for room, and then for the answer.
+    async fn call(&self, mut call: Call<'_>) -> Result<Joined, Failure> {
+        let mut turn = None;
+        let joined = loop {
+            // The first poll below gives it the task's own waker.
+            let waiter = (std::task::Waker::noop(), None);
+            match self.queue.join(call, waiter, turn, self) {
+                Ok(joined) => break joined,
+                Err(NotJoined::Full(same)) => call = same,
+                Err(NotJoined::Ended) => return Err(self.ended()),
+            }
+            turn = self.queue.turn().await;
+        };
+        poll_fn(
+            |cx| match joined.answers.progress(joined.call, cx.waker()) {
+                Progress::Waiting | Progress::Late => Poll::Pending,
+                Progress::Answered => Poll::Ready(()),
+            },
+        )
+        .await;
+        match joined.answers.outcome() {
+            Some(Outcome::Readings { .. } | Outcome::Replies(_)) => Ok(joined),
+            Some(Outcome::Refused(refusal)) => Err(refusal.failure(&self.address)),
+            Some(Outcome::Ended) | None => Err(self.ended()),
         }
-        self.queue.push(call(answer));
-        // A call is dropped unanswered only when its connection ends.
-        answered.await.unwrap_or_else(|_| {
-            let cause = self.queue.cause_of_end();
-            Err(Failure::Ended(
-                cause.unwrap_or_else(|| closed(&self.address)),
-            ))
-        })
     }
+
+    fn ended(&self) -> Failure {
+        let cause = self.queue.cause_of_end();
+        Failure::Ended(cause.unwrap_or_else(|| closed(&self.address)))
+    }
+}
+
+/// The permits that `steps` need for their values, if those are large.
+fn room_for(steps: &[Step]) -> Option<u32> {
+    let bytes = payload_len(steps);
+    (bytes > SMALL).then(|| bytes.min(BYTES_IN_FLIGHT) as u32)
 }

@@ -2,71 +2,128 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use cachekit::backend::BackendError;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
 
-/// The driver holds at most as many again. Further callers wait in their own futures, and so leave
-/// nothing behind when they give up.
-const QUEUE_LEN: usize = if cfg!(test) { 3 } else { 2048 };
+use super::Transport;
+use super::alarm::Alarm;
+use super::answers::Answers;
+use super::group::{Call, Group};
+
+/// This many calls join at once, and as many again in their turn. Further callers wait in their own
+/// futures, and so leave nothing behind when they give up.
+const QUEUE_LEN: usize = if cfg!(test) { 2 } else { 1024 };
 
 /// Aligned, so that callers which write here do not slow those which read its neighbours.
 #[repr(align(128))]
-pub(super) struct Queue<T> {
-    state: Mutex<State<T>>,
-    room: Semaphore,
+pub(super) struct Queue {
+    state: Mutex<State>,
+    turns: Semaphore,
+    pub alarm: Alarm,
 }
 
-struct State<T> {
-    calls: VecDeque<T>,
+#[derive(Default)]
+struct State {
+    groups: VecDeque<Group>,
+    /// For each kind of call, the place of its last group.
+    open: [Option<u16>; Call::KINDS],
+    calls: u16,
+    turns_taken: u16,
     /// The driver, while it waits for a call.
     driver: Option<Waker>,
-    ended: Option<BackendError>,
+    ended: Option<Box<BackendError>>,
 }
 
-impl<T> Queue<T> {
+/// A call's part of its group.
+pub(super) struct Joined {
+    pub answers: Arc<Answers>,
+    pub call: usize,
+    pub places: Range<usize>,
+}
+
+pub(super) enum NotJoined<'c> {
+    Full(Call<'c>),
+    Ended,
+}
+
+impl Queue {
     pub fn new() -> Self {
-        let state = State {
-            calls: VecDeque::new(),
-            driver: None,
-            ended: None,
-        };
         Self {
-            state: Mutex::new(state),
-            room: Semaphore::new(QUEUE_LEN),
+            state: Mutex::default(),
+            turns: Semaphore::new(QUEUE_LEN),
+            alarm: Alarm::default(),
         }
     }
 
-    /// Takes the room for one [`push`](Self::push), if there is any.
-    pub fn try_reserve(&self) -> bool {
-        self.room.try_acquire().map(|room| room.forget()).is_ok()
+    /// Waits for the right to join a full queue. `None` if the queue has ended.
+    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.turns.acquire().await.ok()
     }
 
-    /// Waits for that room, or for the queue to end.
-    pub async fn reserve(&self) {
-        if let Ok(room) = self.room.acquire().await {
-            room.forget();
+    /// Adds `call` to a group. `waker` is woken when that is answered, and by `late_at`.
+    pub fn join<'c>(
+        &self,
+        mut call: Call<'c>,
+        (waker, late_at): (&Waker, Option<Instant>),
+        turn: Option<SemaphorePermit<'_>>,
+        transport: &Transport,
+    ) -> Result<Joined, NotJoined<'c>> {
+        let (kind, load) = (call.kind(transport), call.load(transport));
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        match turn {
+            _ if state.ended.is_some() => return Err(NotJoined::Ended),
+            None if usize::from(state.calls) >= QUEUE_LEN => return Err(NotJoined::Full(call)),
+            None => {}
+            Some(turn) => {
+                turn.forget();
+                state.turns_taken += 1;
+            }
         }
-    }
-
-    /// Drops `call` if the queue has ended.
-    pub fn push(&self, call: T) {
-        let mut state = self.state.lock();
-        if state.ended.is_none() {
-            state.calls.push_back(call);
-        }
+        state.calls += 1;
+        let open = kind.and_then(|kind| state.open[kind]).map(usize::from);
+        let (place, first) = match open.filter(|&place| state.groups[place].has_room_for(load)) {
+            Some(place) => {
+                let first = state.groups[place].places;
+                state.groups[place].add(&mut call, load, transport);
+                (place, first)
+            }
+            None => {
+                let place = state.groups.len();
+                state.groups.push_back(Group::new(call, load, transport));
+                if let Some(kind) = kind {
+                    state.open[kind] = Some(place as u16);
+                }
+                (place, 0)
+            }
+        };
+        let group = &state.groups[place];
+        let (answers, places) = (Arc::clone(&group.answerer.0), first..group.places);
+        let (call, late_at) = answers.add_call(waker, late_at);
         let driver = state.driver.take();
-        drop(state);
+        drop(guard);
         if let Some(driver) = driver {
             driver.wake();
         }
+        if let Some(late_at) = late_at {
+            self.alarm.watch(&answers, late_at);
+        }
+        Ok(Joined {
+            answers,
+            call,
+            places,
+        })
     }
 
     pub fn poll_has_calls(&self, cx: &Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
-        if !state.calls.is_empty() {
+        if state.calls > 0 {
             return Poll::Ready(());
         }
         if !(state.driver.as_ref()).is_some_and(|driver| driver.will_wake(cx.waker())) {
@@ -75,22 +132,32 @@ impl<T> Queue<T> {
         Poll::Pending
     }
 
-    /// Moves every call into `empty`.
-    pub fn take(&self, empty: &mut VecDeque<T>) {
-        mem::swap(&mut self.state.lock().calls, empty);
-        self.room.add_permits(empty.len());
+    /// Moves every group into `empty`, and returns the number of their calls.
+    pub fn take(&self, empty: &mut VecDeque<Group>) -> usize {
+        let mut state = self.state.lock();
+        mem::swap(&mut state.groups, empty);
+        state.open = Default::default();
+        let (calls, turns) = (
+            mem::take(&mut state.calls),
+            mem::take(&mut state.turns_taken),
+        );
+        drop(state);
+        if turns > 0 {
+            self.turns.add_permits(turns.into());
+        }
+        calls.into()
     }
 
     /// Drops the calls that are here and all later ones. The first cause stands.
     pub fn end(&self, cause: BackendError) {
         let mut state = self.state.lock();
-        state.ended.get_or_insert(cause);
-        let _dropped_after_the_lock = mem::take(&mut state.calls);
+        state.ended.get_or_insert(cause.into());
+        let _dropped_after_the_lock = mem::take(&mut state.groups);
         drop(state);
-        self.room.close();
+        self.turns.close();
     }
 
     pub fn cause_of_end(&self) -> Option<BackendError> {
-        self.state.lock().ended.clone()
+        self.state.lock().ended.as_deref().cloned()
     }
 }

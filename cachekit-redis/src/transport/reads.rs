@@ -1,52 +1,50 @@
 //! Several callers' reads as few commands, which name each key once.
 
+use std::mem;
+
 use cachekit::backend::{HEAD_LEN, Reading};
 use foldhash::{HashMap, HashMapExt};
 
-use super::{Answer, Keys, Part, Transport};
+use super::answers::Outcome;
+use super::key_list::KeyList;
+use super::{Part, Transport};
 use crate::resp::{Value, begin_command, put_command, put_number, put_word};
 use crate::script::Proof;
 
 /// Among this many keys, a search finds a repeated one sooner than a hash table does.
 const FEW_KEYS: usize = 8;
 
-pub(super) struct Read {
-    pub keys: Keys,
+pub(super) struct Reads {
+    keys: KeyList,
     pub part: Part,
-    pub asking: bool,
-    /// Empty. An allocator is fastest when one thread takes and frees one block at a time.
-    readings: Vec<Reading>,
-    pub answer: Answer<Vec<Reading>>,
-}
-
-impl Read {
-    pub fn new(keys: Keys, part: Part, asking: bool, answer: Answer<Vec<Reading>>) -> Self {
-        Self {
-            readings: Vec::with_capacity(keys.range.len()),
-            keys,
-            part,
-            asking,
-            answer,
-        }
-    }
-}
-
-pub(super) struct SentReads {
-    calls: Vec<Read>,
-    /// For each key of each call, its place among the distinct keys.
-    places: Vec<usize>,
-    distinct: usize,
-    part: Part,
     asking: bool,
+    /// For each key, its place among the distinct ones. Like the next two, it is set by `write`.
+    places: Vec<u32>,
+    distinct: usize,
     /// Whether one `MGET` names every key. If not, each key has its own command.
     is_shared: bool,
 }
 
-impl SentReads {
-    /// `calls` are at least one, and agree on `part` and `asking`.
-    pub fn write(out: &mut Vec<u8>, calls: Vec<Read>, transport: &Transport) -> Self {
-        let (part, asking) = (calls[0].part, calls[0].asking);
-        let (keys, places) = distinct_keys(&calls);
+impl Reads {
+    pub fn new(part: Part, asking: bool) -> Self {
+        Self {
+            keys: KeyList::default(),
+            part,
+            asking,
+            places: Vec::new(),
+            distinct: 0,
+            is_shared: false,
+        }
+    }
+
+    pub fn add(&mut self, keys: &[&[u8]]) -> usize {
+        keys.iter().for_each(|key| self.keys.push(key));
+        keys.len()
+    }
+
+    pub fn write(&mut self, out: &mut Vec<u8>, transport: &Transport) -> usize {
+        let (part, asking) = (self.part, self.asking);
+        let (keys, places) = distinct_keys(&self.keys);
         let is_shared = transport.mixes_keys() && part == Part::Whole;
         // Even for one key: unlike `GET`, `MGET` finds nothing at a key of another type.
         for keys in keys.chunks(if is_shared { usize::MAX } else { 1 }) {
@@ -71,59 +69,34 @@ impl SentReads {
                 put_number(out, HEAD_LEN - 1);
             }
         }
-        Self {
-            distinct: keys.len(),
-            calls,
-            places,
-            part,
-            asking,
-            is_shared,
-        }
+        (self.places, self.distinct, self.is_shared) = (places, keys.len(), is_shared);
+        (if is_shared { 1 } else { self.distinct }) * (1 + usize::from(asking))
     }
 
-    pub fn commands(&self) -> usize {
-        (if self.is_shared { 1 } else { self.distinct }) * (1 + usize::from(self.asking))
-    }
-
-    /// Answers the callers, unless `replies` have the wrong shape. Returns the mean size of whole
-    /// values.
-    pub fn finish(
-        &mut self,
-        replies: &mut Vec<Value>,
-        transport: &Transport,
-    ) -> Option<Option<usize>> {
+    /// `None` if `replies` have the wrong shape.
+    pub fn finish(&mut self, replies: &mut Vec<Value>, transport: &Transport) -> Option<Outcome> {
         let eras = match transport.proof() {
             Some(_) => self.take_eras(replies)?,
             None => Vec::new(),
         };
         let found = self.one_for_each_key(replies)?;
-        let (era, now) = (transport.era(), transport.clock.now());
-        let (mut places, mut size) = (self.places.iter(), 0);
-        for call in self.calls.drain(..) {
-            let count = call.keys.range.len();
-            let (mut readings, mut refused) = (call.readings, None);
-            for &place in places.by_ref().take(count) {
-                let bytes = match &found[place] {
-                    Value::String(bytes) => Some(bytes.clone()),
-                    Value::Error(refusal) => {
-                        refused = Some(refusal);
-                        None
-                    }
-                    _ => None,
-                };
-                size += bytes.as_ref().map_or(0, |bytes| bytes.len());
-                let era = eras.get(place).copied().unwrap_or(era);
-                readings.push(Reading { bytes, era, now });
-            }
-            // First, so that the keys are freed by the thread that made them.
-            drop(call.keys);
-            // The caller may have given up.
-            _ = call.answer.send(match refused {
-                Some(refusal) => Err(refusal.failure(&transport.address)),
-                None => Ok(readings),
-            });
+        let (era, now, mut size) = (transport.era(), transport.clock.now(), 0);
+        let reading = |(place, value)| {
+            let bytes = match value {
+                Value::String(bytes) => Some(bytes),
+                Value::Error(refusal) => return Err(refusal),
+                _ => None,
+            };
+            size += bytes.as_ref().map_or(0, |bytes| bytes.len());
+            let era = <[u64]>::get(&eras, place).copied().unwrap_or(era);
+            Ok(Reading { bytes, era, now })
+        };
+        let distinct = Vec::from_iter(found.into_iter().enumerate().map(reading));
+        let places = mem::take(&mut self.places);
+        if self.part == Part::Whole {
+            transport.saw_values_of(size / places.len().max(1));
         }
-        Some((self.part == Part::Whole).then(|| size / self.places.len().max(1)))
+        Some(Outcome::Readings { distinct, places })
     }
 
     /// The era of each distinct key's shard. It leaves the replies that plain commands would give.
@@ -175,23 +148,22 @@ impl SentReads {
     }
 }
 
-fn distinct_keys(calls: &[Read]) -> (Vec<&[u8]>, Vec<usize>) {
-    let count = calls.iter().map(|call| call.keys.range.len()).sum();
+fn distinct_keys(keys: &KeyList) -> (Vec<&[u8]>, Vec<u32>) {
+    let count = keys.len();
     let (mut distinct, mut places) = (Vec::with_capacity(count), Vec::with_capacity(count));
     let mut place_of_key = HashMap::with_capacity(if count > FEW_KEYS { count } else { 0 });
-    for key in calls.iter().flat_map(|call| call.keys.as_slice()) {
-        let (key, next) = (&key[..], distinct.len());
+    for key in keys.iter() {
+        let next = distinct.len();
         let place = match count > FEW_KEYS {
+            // Nearly every read begins with the same key, its namespace's stamp.
+            true if distinct.first() == Some(&key) => 0,
             true => *place_of_key.entry(key).or_insert(next),
-            false => distinct
-                .iter()
-                .position(|seen| *seen == key)
-                .unwrap_or(next),
+            false => (distinct.iter().position(|seen| *seen == key)).unwrap_or(next),
         };
         if place == next {
             distinct.push(key);
         }
-        places.push(place);
+        places.push(place as u32);
     }
     (distinct, places)
 }

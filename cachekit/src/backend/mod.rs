@@ -10,6 +10,7 @@
 pub mod conformance;
 mod error;
 mod monitor;
+mod queue;
 mod repair;
 
 use std::future::ready;
@@ -27,6 +28,7 @@ pub use crate::protocol::step::{
 use crate::settings::NearCache;
 pub use error::{BackendError, BackendErrorKind};
 pub use monitor::{EraChange, Monitor};
+pub use queue::{Batch, Progress, Request, Ticket, Waiter};
 pub use repair::Repair;
 
 /// How much of a record [`Backend::read_heads`] must return: enough to hold its [`Generation`].
@@ -65,6 +67,21 @@ pub trait Backend: Send + Sync + 'static {
     ///
     /// Steps on one key take effect in that order. After an error, any of them may have.
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>>;
+
+    /// Adds `request` to a batch at once, if it can, and gives `take` its tickets in the order of
+    /// its keys or steps. This is optional, and only saves time.
+    ///
+    /// If it returns false, or any answer is missing, the cache makes the whole call again through
+    /// [`read`](Self::read) or [`apply`](Self::apply).
+    fn queue(
+        &self,
+        request: Request<'_>,
+        waiter: Waiter<'_>,
+        take: &mut dyn FnMut(Ticket),
+    ) -> bool {
+        let _ = (request, waiter, take);
+        false
+    }
 
     /// Whether all the steps of one [`apply`](Self::apply) take effect in their order, whatever
     /// their keys. It saves a writer one round trip. The cache asks before and after the call.
@@ -152,6 +169,15 @@ impl<B: Backend + ?Sized> Backend for Arc<B> {
 
     fn apply(&self, steps: Vec<Step>) -> BackendFuture<'_, Vec<Reply>> {
         (**self).apply(steps)
+    }
+
+    fn queue(
+        &self,
+        request: Request<'_>,
+        waiter: Waiter<'_>,
+        take: &mut dyn FnMut(Ticket),
+    ) -> bool {
+        (**self).queue(request, waiter, take)
     }
 
     fn applies_in_order(&self) -> bool {

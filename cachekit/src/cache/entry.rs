@@ -1,6 +1,7 @@
 //! One entry, about to be read or written: the options of `#[cached]` and `#[puts]`, as methods.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::slice;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use crate::erased::{Hooks, unerase};
 use crate::evict::Eviction;
 use crate::key::Key;
 use crate::protocol::body::Variant;
-use crate::read::typed::{load_one, served_one};
+use crate::read::typed::{hit_or, load_one, served_one};
 use crate::read::{Call, Lookup, Options, Row};
 use crate::returned::Returned;
 use crate::settings::{LONGEST, within_range};
@@ -197,13 +198,19 @@ impl<V: Value> Entry<V> {
     pub fn or_load<R: Returned<V>>(self, load: impl Future<Output = R>) -> impl Future<Output = R> {
         // Boxed, so that the caller's future stays small and a near hit has little to move.
         Box::pin(async move {
-            let mut lookup = self.lookup(R::OPTIONAL);
-            load_one(&mut lookup, pin!(load))
-                .await
-                .unwrap_or_else(|failure| {
+            let (call, key) = (self.call(slice::from_ref(&self.keys)), &self.keys);
+            let early = call.read_early(key).await;
+            let rest = match hit_or((call, key), early, |mut lookup| async move {
+                let loaded = load_one(&mut lookup, pin!(load)).await;
+                loaded.unwrap_or_else(|failure| {
                     lookup.fall_back_to_hits();
                     served_one(&mut lookup).unwrap_or(failure)
                 })
+            }) {
+                ControlFlow::Break(hit) => return hit,
+                ControlFlow::Continue(rest) => rest,
+            };
+            rest.await
         })
     }
 
@@ -216,13 +223,20 @@ impl<V: Value> Entry<V> {
     ) -> impl Future<Output = R> {
         self.options.stale_if_error = stale_if_error.min(LONGEST);
         Box::pin(async move {
-            let mut lookup = self.lookup(R::OPTIONAL);
-            let failure = match load_one(&mut lookup, pin!(load)).await {
-                Ok(result) => return result,
-                Err(failure) => failure,
+            let (call, key) = (self.call(slice::from_ref(&self.keys)), &self.keys);
+            let early = call.read_early(key).await;
+            let rest = match hit_or((call, key), early, |mut lookup| async move {
+                let failure = match load_one(&mut lookup, pin!(load)).await {
+                    Ok(result) => return result,
+                    Err(failure) => failure,
+                };
+                lookup.fall_back_to_expired().await;
+                served_one(&mut lookup).unwrap_or(failure)
+            }) {
+                ControlFlow::Break(hit) => return hit,
+                ControlFlow::Continue(rest) => rest,
             };
-            lookup.fall_back_to_expired().await;
-            served_one(&mut lookup).unwrap_or(failure)
+            rest.await
         })
     }
 

@@ -197,7 +197,8 @@ impl Cache {
     /// logs an error; [`Stats::evictions_pending`](crate::Stats::evictions_pending) then says how
     /// many evictions are left. The cache stays usable.
     pub async fn shutdown(&self) {
-        let fills = self.reader.fills.all().wait(SHUTDOWN_LIMIT);
+        let fills = &self.reader.fills;
+        let fills = fills.wait(fills.all(), SHUTDOWN_LIMIT);
         join(fills, self.evictor().shutdown()).await;
     }
 

@@ -1,23 +1,26 @@
 //! Every call to the backend: its size, its timeout, and what its failure means.
 
 mod health;
-mod timer;
+mod queued;
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use smallvec::SmallVec;
+use tokio::time::{Instant, sleep_until};
 
 use crate::backend::{
-    Action, Backend, BackendError, BackendErrorKind, BackendFuture, Delay, Reading, Reply, Step,
-    Watcher,
+    Action, Backend, BackendError, BackendErrorKind, BackendFuture, Delay, Reading, Reply, Request,
+    Step, Waiter, Watcher,
 };
 use crate::observe::Observer;
 use health::{Health, HealthState};
-use timer::Timer;
+pub(crate) use queued::Queued;
 
 /// Limits on one call, so that no batch stalls the server or outlasts the timeout.
 pub(crate) const CHUNK_KEYS: usize = 512;
@@ -36,8 +39,8 @@ const OUTAGE_DIVISOR: u32 = 5;
 /// How often a backend that has failed is tried again.
 pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(crate) type Read =
-    for<'a> fn(&'a (dyn Backend + 'static), Vec<Bytes>) -> BackendFuture<'a, Vec<Reading>>;
+pub(crate) type Steps = SmallVec<[Step; 2]>;
+pub(crate) type Replies = SmallVec<[Reply; 2]>;
 
 /// Who waits for a call, which decides its timeout.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,51 +83,100 @@ impl Client {
         }
     }
 
-    pub fn read(
-        &self,
-        names: Vec<Bytes>,
-    ) -> impl Future<Output = Result<Vec<Reading>, BackendError>> {
-        self.read_by(Backend::read, names)
-    }
-
-    /// `how` is [`Backend::read`] or [`Backend::read_heads`].
-    pub async fn read_by(
-        &self,
-        how: Read,
-        names: Vec<Bytes>,
-    ) -> Result<Vec<Reading>, BackendError> {
-        let read =
-            |names: Vec<_>| self.call(Caller::Reader, names.len(), how(&*self.backend, names));
-        if names.len() <= CHUNK_KEYS {
-            return read(names).await;
+    pub async fn read(&self, names: &[Bytes]) -> Result<Vec<Reading>, BackendError> {
+        let read = |names| async move {
+            let queue = |waker: &Waker| {
+                let names = SmallVec::<[_; 4]>::from_iter(<[Bytes]>::iter(names).map(|it| &it[..]));
+                self.queue(Caller::Reader, Request::Read(&names), waker, Instant::now())
+            };
+            let queued = answered_or_late(queue).await;
+            match queued.as_ref().and_then(copy_readings) {
+                Some(readings) => Ok(readings),
+                None => Box::pin(self.finish_read(queued, names)).await,
+            }
+        };
+        match names.len() {
+            ..=CHUNK_KEYS => read(names).await,
+            _ => all_of(names.chunks(CHUNK_KEYS).map(read)).await,
         }
-        let chunks = Vec::from_iter(names.chunks(CHUNK_KEYS).map(<[_]>::to_vec));
-        all_of(chunks.into_iter().map(read)).await
     }
 
-    pub async fn apply(
+    /// Goes on with a read that could not be queued, is late or has failed.
+    pub async fn finish_read(
+        &self,
+        queued: Option<Queued>,
+        names: &[Bytes],
+    ) -> Result<Vec<Reading>, BackendError> {
+        let again = || self.backend.read(names.to_vec());
+        (self.finish(Caller::Reader, queued, copy_readings, names.len(), again)).await
+    }
+
+    pub async fn read_heads(&self, names: &[Bytes]) -> Result<Vec<Reading>, BackendError> {
+        let read = |names: &[Bytes]| {
+            let call = self.backend.read_heads(names.to_vec());
+            self.call(Caller::Reader, Instant::now(), names.len(), call)
+        };
+        all_of(names.chunks(CHUNK_KEYS).map(read)).await
+    }
+
+    pub async fn apply(&self, caller: Caller, steps: &[Step]) -> Result<Replies, BackendError> {
+        let queue = |waker: &Waker| self.queue_steps(caller, steps, waker);
+        let queued = answered_or_late(queue).await;
+        match queued.as_ref().and_then(Queued::replies) {
+            Some(replies) => Ok(replies),
+            None => Box::pin(self.finish_apply(caller, queued, steps)).await,
+        }
+    }
+
+    /// Goes on with steps that could not be queued, are late or have failed.
+    pub async fn finish_apply(
         &self,
         caller: Caller,
-        steps: Vec<Step>,
-    ) -> Result<Vec<Reply>, BackendError> {
-        let apply = |steps: Vec<_>| self.call(caller, steps.len(), self.backend.apply(steps));
-        if !steps.is_empty() && chunk_len(&steps) == steps.len() {
-            return apply(steps).await;
-        }
-        let mut rest = steps.into_iter();
-        let chunks = std::iter::from_fn(|| {
-            let len = chunk_len(rest.as_slice());
-            (len > 0).then(|| rest.by_ref().take(len).collect())
+        mut queued: Option<Queued>,
+        mut steps: &[Step],
+    ) -> Result<Replies, BackendError> {
+        let is_one_call = !steps.is_empty() && chunk_len(steps) == steps.len();
+        let mut calls = std::iter::from_fn(move || {
+            let chunk = steps.split_off(..chunk_len(steps));
+            let chunk = chunk.filter(|chunk| !chunk.is_empty())?;
+            let replies = |queued: &Queued| queued.replies().map(Replies::into_vec);
+            let again = || self.backend.apply(chunk.to_vec());
+            Some(self.finish(caller, queued.take(), replies, chunk.len(), again))
         });
-        all_of(chunks.map(apply)).await
+        let replies = match is_one_call.then(|| calls.next()).flatten() {
+            Some(only) => only.await,
+            None => all_of(calls).await,
+        };
+        replies.map(Replies::from_vec)
+    }
+
+    pub fn queue_steps(&self, caller: Caller, steps: &[Step], waker: &Waker) -> Option<Queued> {
+        (!steps.is_empty() && chunk_len(steps) == steps.len()).then_some(())?;
+        self.queue(caller, Request::Apply(steps), waker, Instant::now())
+    }
+
+    /// Has the backend add one call to its batches, if it can at once.
+    #[inline]
+    pub fn queue(
+        &self,
+        caller: Caller,
+        request: Request<'_>,
+        waker: &Waker,
+        now: Instant,
+    ) -> Option<Queued> {
+        let late_at = now + self.timeout_of(caller) / SLICES;
+        let mut tickets = SmallVec::new();
+        let take = &mut |ticket| tickets.push(ticket);
+        let is_queued = self.backend.queue(request, Waiter { waker, late_at }, take);
+        (is_queued && !tickets.is_empty()).then_some(Queued {
+            tickets,
+            since: now,
+        })
     }
 
     /// Its failure is no outage, since a server may be unable to track keys.
     pub async fn track(&self, names: Vec<Bytes>) -> Result<Vec<Reading>, BackendError> {
-        let answer = self.wait(Caller::Background, self.timeout, self.backend.track(names));
-        answer
-            .await
-            .unwrap_or_else(|_| Err(timed_out(self.timeout)))
+        self.in_background(self.backend.track(names)).await
     }
 
     /// Whether so many `steps` in one call take effect in their order, whatever their keys.
@@ -133,21 +185,53 @@ impl Client {
     }
 
     pub async fn ping(&self, key: Bytes) -> Result<(), BackendError> {
-        let answer = self.wait(Caller::Background, self.timeout, self.backend.ping(key));
-        answer
-            .await
-            .unwrap_or_else(|_| Err(timed_out(self.timeout)))
+        self.in_background(self.backend.ping(key)).await
+    }
+
+    async fn in_background<T>(&self, call: BackendFuture<'_, T>) -> Result<T, BackendError> {
+        let answer = self.wait(Caller::Background, Instant::now(), self.timeout, call);
+        (answer.await).unwrap_or_else(|_| Err(timed_out(self.timeout)))
+    }
+
+    #[inline]
+    fn timeout_of(&self, caller: Caller) -> Duration {
+        match caller == Caller::Writer && self.health.is(Health::Down) {
+            true => self.timeout / OUTAGE_DIVISOR,
+            false => self.timeout,
+        }
+    }
+
+    /// Takes the `answers` of `queued`, or else makes the call `again`, under one timeout.
+    async fn finish<'a, T>(
+        &self,
+        caller: Caller,
+        queued: Option<Queued>,
+        answers: impl FnOnce(&Queued) -> Option<Vec<T>>,
+        expected: usize,
+        again: impl FnOnce() -> BackendFuture<'a, Vec<T>>,
+    ) -> Result<Vec<T>, BackendError> {
+        let began = (queued.as_ref()).map_or_else(Instant::now, |queued| queued.since);
+        let call = async {
+            if let Some(queued) = queued {
+                queued.answered().await;
+                if let Some(answers) = answers(&queued) {
+                    return Ok(answers);
+                }
+            }
+            again().await
+        };
+        self.call(caller, began, expected, call).await
     }
 
     async fn call<T>(
         &self,
         caller: Caller,
+        began: Instant,
         expected: usize,
-        call: BackendFuture<'_, Vec<T>>,
+        call: impl Future<Output = Result<Vec<T>, BackendError>>,
     ) -> Result<Vec<T>, BackendError> {
-        let is_shortened = caller == Caller::Writer && self.health.is(Health::Down);
-        let timeout = self.timeout / if is_shortened { OUTAGE_DIVISOR } else { 1 };
-        let error = match self.wait(caller, timeout, call).await {
+        let timeout = self.timeout_of(caller);
+        let error = match self.wait(caller, began, timeout, call).await {
             Ok(Ok(answers)) if answers.len() == expected => return Ok(answers),
             Ok(Ok(answers)) => BackendError::new(
                 BackendErrorKind::Other,
@@ -159,7 +243,7 @@ impl Client {
             Err(Delay::Connecting | Delay::Busy) => return Err(timed_out(timeout)),
         };
         // A distant backend fails every shortened call, and must be able to recover all the same.
-        if !is_shortened {
+        if timeout == self.timeout {
             self.health.change(Health::Recovering, Health::Down);
         }
         self.distrust(&error);
@@ -167,21 +251,26 @@ impl Client {
     }
 
     /// Awaits `call` for one `timeout`, and for more while the backend has a reason to be late.
-    fn wait<T>(
+    async fn wait<F: Future>(
         &self,
         caller: Caller,
+        began: Instant,
         timeout: Duration,
-        mut call: BackendFuture<'_, T>,
-    ) -> impl Future<Output = Result<Result<T, BackendError>, Delay>> {
-        let (mut timer, mut slices, mut busy) = (None, 0, 0);
-        poll_fn(move |cx| {
+        call: F,
+    ) -> Result<F::Output, Delay> {
+        let (mut call, mut timer) = (pin!(call), pin!(None));
+        let (slice, mut slices, mut busy) = (timeout / SLICES, 0, 0);
+        poll_fn(|cx| {
             if let Poll::Ready(answer) = call.as_mut().poll(cx) {
                 return Poll::Ready(Ok(answer));
             }
-            let timer = timer.get_or_insert_with(|| Timer::new(timeout / SLICES));
             loop {
-                ready!(timer.poll(cx));
-                timer.restart(timeout / SLICES);
+                let Some(running) = timer.as_mut().as_pin_mut() else {
+                    timer.set(Some(sleep_until(began + slice)));
+                    continue;
+                };
+                ready!(Future::poll(running, cx));
+                timer.set(Some(sleep_until(Instant::now() + slice)));
                 slices = (slices + 1) % SLICES;
                 if slices == 0 {
                     match self.backend.reason_for_delay(timeout) {
@@ -192,6 +281,7 @@ impl Client {
                 }
             }
         })
+        .await
     }
 
     /// Whether readers may use the backend.
@@ -225,6 +315,31 @@ impl Client {
     pub fn trust(&self) -> bool {
         self.health.change(Health::Recovering, Health::Trusted)
     }
+}
+
+/// Has `queue` queue a call for this task, and waits until that is answered or late.
+#[inline]
+pub(crate) fn answered_or_late(
+    queue: impl FnOnce(&Waker) -> Option<Queued>,
+) -> impl Future<Output = Option<Queued>> {
+    let (mut queue, mut queued) = (Some(queue), None);
+    poll_fn(move |cx| {
+        match (queue.take(), &queued) {
+            (Some(queue), _) => {
+                queued = queue(cx.waker());
+                if queued.is_some() {
+                    return Poll::Pending;
+                }
+            }
+            (None, Some(queued)) => ready!(queued.poll(cx.waker())),
+            (None, None) => {}
+        }
+        Poll::Ready(queued.take())
+    })
+}
+
+fn copy_readings(queued: &Queued) -> Option<Vec<Reading>> {
+    (queued.has_readings()).then(|| queued.readings().cloned().collect())
 }
 
 fn timed_out(timeout: Duration) -> BackendError {

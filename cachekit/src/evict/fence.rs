@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Eviction, Evictor, Serving, Target};
 use crate::backend::{Action, BackendError, NewValue, Reply, WriteThrough};
-use crate::client::{CHUNK_KEYS, Caller};
+use crate::client::{CHUNK_KEYS, Caller, Replies};
 use crate::protocol::nonce;
 
 /// A fence is renewed this many times in each of its terms.
@@ -298,7 +298,7 @@ impl Fence {
         };
         let replies = self.evictor.send(self.caller, &self.targets, evict).await;
         // After a gap, old values may have got in, and from there into near caches or other entries.
-        let had_gap = |replies: &Vec<Reply>| !self.stands() || replies.contains(&Reply::Lost);
+        let had_gap = |replies: &Replies| !self.stands() || replies.contains(&Reply::Lost);
         if round < MOST_ROUNDS && replies.as_ref().is_ok_and(had_gap) {
             (self.raised, self.is_in_doubt) = (None, false);
         } else {

@@ -151,7 +151,7 @@ impl Holders {
     async fn ask(&self, (client, caller): Asker<'_>, targets: &[Target]) -> Serving {
         // One call for each part, so that no script runs for long.
         let parts = targets.chunks(CHUNK_KEYS);
-        let calls = parts.map(|part| client.apply(caller, vec![self.question(part)]));
+        let calls = parts.map(|part| async { client.apply(caller, &[self.question(part)]).await });
         let Ok(replies) = try_join_all(calls).await else {
             return Serving::Unknown;
         };
@@ -173,7 +173,7 @@ impl Holders {
     /// `None` if the backend failed.
     async fn read_record(&self, (client, caller): Asker<'_>) -> Option<()> {
         let (key, action) = (self.namespace.window.clone(), Action::Floor(None));
-        let replies = client.apply(caller, vec![Step { key, action }]).await;
+        let replies = client.apply(caller, &[Step { key, action }]).await;
         let (mut recorded, now) = (self.recorded.lock(), Instant::now());
         if let Reply::Floor(Some(floor)) = replies.ok()?.pop()? {
             let window = Duration::from_micros(floor.version.get()).min(LONGEST_WINDOW);

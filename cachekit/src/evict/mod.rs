@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backend::{Action, BackendError, Floor, Reply, Step};
-use crate::client::{Caller, Client};
+use crate::backend::{Action, BackendError, Floor, Step};
+use crate::client::{Caller, Client, Replies, Steps};
 use crate::namespace::Namespace;
 use crate::observe::{Event, Evicted, Observer, Subject};
 use crate::settings::Settings;
@@ -109,13 +109,6 @@ impl Evictor {
         trusted
     }
 
-    /// `None` if the backend is not trusted, or fails.
-    pub async fn apply_for_reader(self: &Arc<Self>, steps: Vec<Step>) -> Option<Vec<Reply>> {
-        self.trusts_backend().then_some(())?;
-        let replies = self.client.apply(Caller::Reader, steps).await;
-        replies.inspect_err(|_| self.start_worker()).ok()
-    }
-
     /// Equal at two moments, and not `None`, if this instance evicted nothing in between.
     pub fn evictions_ended(&self) -> Option<usize> {
         (self.open_fences.load(SeqCst) == 0).then(|| self.closed_fences.load(SeqCst))
@@ -136,7 +129,7 @@ impl Evictor {
         caller: Caller,
         targets: &[Target],
         action: impl FnMut(&Target, Option<Floor>) -> Action,
-    ) -> Result<Vec<Reply>, BackendError> {
+    ) -> Result<Replies, BackendError> {
         self.send_with(caller, targets, action, None).await
     }
 
@@ -146,7 +139,7 @@ impl Evictor {
         caller: Caller,
         targets: &[Target],
         action: impl FnMut(&Target, Option<Floor>) -> Action,
-    ) -> Result<(Vec<Reply>, Serving), BackendError> {
+    ) -> Result<(Replies, Serving), BackendError> {
         // An answer from before the steps would miss a holder that came in between.
         let is_in_order = || self.client.applies_in_order(targets.len() + 1);
         let holders = self.holders.as_ref().filter(|_| is_in_order());
@@ -164,15 +157,13 @@ impl Evictor {
         targets: &[Target],
         mut action: impl FnMut(&Target, Option<Floor>) -> Action,
         last: Option<Step>,
-    ) -> Result<Vec<Reply>, BackendError> {
+    ) -> Result<Replies, BackendError> {
         let steps = targets.iter().map(|target| Step {
             key: target.name.clone(),
             action: action(target, target.version.map(|version| self.floor(version))),
         });
-        let replies = self
-            .client
-            .apply(caller, steps.chain(last).collect())
-            .await?;
+        let steps = Steps::from_iter(steps.chain(last));
+        let replies = self.client.apply(caller, &steps).await?;
         self.holders
             .iter()
             .for_each(|holders| holders.wrote(targets));

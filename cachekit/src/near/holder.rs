@@ -154,8 +154,8 @@ async fn apply(
     action: Action,
 ) -> Result<Option<Reply>, BackendError> {
     let key = key.clone();
-    let step = vec![Step { key, action }];
-    match client.apply(Caller::Background, step).await?.pop() {
+    let step = [Step { key, action }];
+    match client.apply(Caller::Background, &step).await?.pop() {
         Some(Reply::NoRoom) => Err(BackendError::new(
             BackendErrorKind::Permission,
             "the server is full or read-only, or this user may not run the commands for the table of holders",

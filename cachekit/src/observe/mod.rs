@@ -145,9 +145,15 @@ impl Observer {
         self.log(event, subject);
     }
 
+    /// Whether events here go anywhere but to the counters.
+    #[inline]
+    pub fn logs(&self) -> bool {
+        tracing::event_enabled!(target: "cachekit", Level::DEBUG) || self.recorders.any()
+    }
+
     #[inline]
     fn log(&self, event: Event, subject: Subject<'_>) {
-        if tracing::event_enabled!(target: "cachekit", Level::DEBUG) || self.recorders.any() {
+        if self.logs() {
             self.log_and_record(event, subject);
         }
     }

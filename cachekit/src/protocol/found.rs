@@ -1,5 +1,6 @@
 //! A record as a reader found it, and its generation as entries store that.
 
+use bytes::{Buf, Bytes};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::record::Record;
@@ -18,8 +19,8 @@ pub(crate) fn generation_id(generation: Generation, era: u64) -> u64 {
 }
 
 /// A key's record, and where and when it was read.
-pub(crate) struct Found {
-    pub record: Record,
+pub(crate) struct Found<B = Bytes> {
+    pub record: Record<B>,
     pub now: Millis,
     pub era: u64,
     pub is_large: bool,
@@ -27,11 +28,24 @@ pub(crate) struct Found {
 
 impl Found {
     pub fn new(reading: Reading) -> Self {
+        Self::at(reading.bytes, reading.now, reading.era)
+    }
+}
+
+impl<'r> Found<&'r [u8]> {
+    /// Threads contend for the reference count of a reply's bytes, and this leaves it alone.
+    pub fn borrowing(reading: &'r Reading) -> Self {
+        Self::at(reading.bytes.as_deref(), reading.now, reading.era)
+    }
+}
+
+impl<B: Buf + AsRef<[u8]>> Found<B> {
+    fn at(bytes: Option<B>, now: Millis, era: u64) -> Self {
         Self {
-            is_large: (reading.bytes.as_ref()).is_some_and(|bytes| bytes.len() > LARGE),
-            record: Record::at(reading.bytes, reading.now),
-            now: reading.now,
-            era: reading.era,
+            is_large: (bytes.as_ref()).is_some_and(|bytes| bytes.remaining() > LARGE),
+            record: Record::at(bytes, now),
+            now,
+            era,
         }
     }
 

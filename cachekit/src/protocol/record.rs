@@ -19,21 +19,21 @@ const TIME_LEN: usize = 6;
 /// The fixed part of a value: its time of writing, and the head of its body.
 const VALUE_HEAD_LEN: usize = 32;
 
-/// What one key holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Record {
+/// What one key holds. `B` is its bytes, owned or borrowed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record<B = Bytes> {
     /// The value's version and, until `floor_until`, the key's floor.
     pub version: Version,
     /// Every store changes it, so it goes into the serial of the value's generation.
     pub floor_until: Millis,
-    pub state: State,
+    pub state: State<B>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum State {
+pub(crate) enum State<B = Bytes> {
     /// Both parts are present while a value is being refreshed.
     Entry {
-        value: Option<StoredValue>,
+        value: Option<StoredValue<B>>,
         lease: Option<Lease>,
     },
     Fence {
@@ -43,7 +43,7 @@ pub(crate) enum State {
     Stamp(Stamp),
 }
 
-impl Default for State {
+impl<B> Default for State<B> {
     fn default() -> Self {
         Self::Entry {
             value: None,
@@ -60,7 +60,7 @@ pub(crate) struct Writer {
 
 /// A value section: the time of writing, then the body.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct StoredValue(Bytes);
+pub(crate) struct StoredValue<B = Bytes>(B);
 
 impl StoredValue {
     pub fn new(written: Millis, body: &[u8]) -> Self {
@@ -69,25 +69,32 @@ impl StoredValue {
         section.put_slice(body);
         Self(section.into())
     }
+}
 
+impl<B: AsRef<[u8]>> StoredValue<B> {
     pub fn written(&self) -> Millis {
         self.0.as_ref().get_uint(TIME_LEN)
     }
 
     pub fn body(&self) -> &[u8] {
-        &self.0[TIME_LEN..]
+        &self.0.as_ref()[TIME_LEN..]
     }
 
     /// Tells this value from others without its payload.
     pub fn head(&self) -> Bytes {
-        self.0.slice(..VALUE_HEAD_LEN.min(self.0.len()))
+        let section = self.0.as_ref();
+        Bytes::copy_from_slice(&section[..VALUE_HEAD_LEN.min(section.len())])
     }
 }
 
-impl Record {
+impl<B: Buf + AsRef<[u8]>> Record<B> {
     /// Reads a key's bytes as they stand at `now`. Anything that is not a record is an empty one.
-    pub fn at(bytes: Option<Bytes>, now: Millis) -> Self {
-        let mut record = bytes.and_then(Self::parse).unwrap_or_default();
+    pub fn at(bytes: Option<B>, now: Millis) -> Self {
+        let mut record = bytes.and_then(Self::parse).unwrap_or_else(|| Self {
+            version: Version::default(),
+            floor_until: 0,
+            state: State::default(),
+        });
         if let State::Fence { writers, .. } = &mut record.state {
             writers.retain(|writer| writer.deadline > now);
             if writers.is_empty() {
@@ -119,7 +126,7 @@ impl Record {
         }
     }
 
-    pub fn parse(mut bytes: Bytes) -> Option<Self> {
+    pub fn parse(mut bytes: B) -> Option<Self> {
         if bytes.try_get_u8().ok()? != FORMAT {
             return None;
         }
@@ -134,7 +141,7 @@ impl Record {
                     lease = Some(Lease { token, deadline });
                 }
                 let has_value = kind & VALUE != 0;
-                if has_value && bytes.len() < VALUE_HEAD_LEN {
+                if has_value && bytes.remaining() < VALUE_HEAD_LEN {
                     return None;
                 }
                 let value = has_value.then_some(StoredValue(bytes));
@@ -175,8 +182,8 @@ impl Record {
                 }
                 if let Some(StoredValue(section)) = value {
                     out[1] |= VALUE;
-                    out.reserve_exact(section.len());
-                    out.put_slice(section);
+                    out.reserve_exact(section.remaining());
+                    out.put_slice(section.as_ref());
                 }
             }
             State::Fence { seal, writers } => {
@@ -196,11 +203,11 @@ impl Record {
     }
 }
 
-fn get_time(bytes: &mut Bytes) -> Option<Millis> {
+fn get_time(bytes: &mut impl Buf) -> Option<Millis> {
     bytes.try_get_uint(TIME_LEN).ok()
 }
 
-fn get_timed_token(bytes: &mut Bytes) -> Option<(Token, Millis)> {
+fn get_timed_token(bytes: &mut impl Buf) -> Option<(Token, Millis)> {
     let nonce = bytes.try_get_u64().ok()?;
     let minted = bytes.try_get_u64().ok()?;
     Some((Token { nonce, minted }, get_time(bytes)?))

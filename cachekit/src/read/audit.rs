@@ -35,7 +35,7 @@ pub(super) async fn report_mismatches(
         return;
     };
     let mut after = before.clone();
-    after.take_in(&mut readings.into_iter());
+    after.take_in(&mut readings.iter());
     for (slot, row, old) in replaced {
         if before.digest(slot.era, &slot.tags) == after.digest(slot.era, &slot.tags)
             && dependencies(slot, &old).all(|used| related.is_current(used) == Some(true))

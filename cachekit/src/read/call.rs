@@ -21,13 +21,16 @@ use crate::sources::{Sources, Unfit};
 use crate::version::Version;
 
 pub(crate) struct Call<'a> {
-    pub reader: &'a Reader,
+    pub reader: &'a Arc<Reader>,
     pub options: &'a Options,
     pub value_type: &'a dyn ValueType,
     /// The type's fingerprint and the schema.
     pub shape: u64,
     pub template: &'static str,
     pub began: Instant,
+    /// The number of the first load to begin after this call.
+    pub arrived: u64,
+    pub is_picked_for_audit: bool,
     /// The load that makes this call.
     pub outer: Option<Arc<Load>>,
 }
@@ -42,7 +45,7 @@ pub(crate) struct Row<'v> {
 
 impl<'a> Call<'a> {
     pub fn new(
-        reader: &'a Reader,
+        reader: &'a Arc<Reader>,
         options: &'a Options,
         value_type: &'a dyn ValueType,
         keys: &[Key],
@@ -56,6 +59,9 @@ impl<'a> Call<'a> {
                 ^ u64::from(value_type.has_tags()) << 63,
             template: keys.first().map_or("(none)", Key::template),
             began: Instant::now(),
+            arrived: reader.loads.next_number(),
+            is_picked_for_audit: options.auditable
+                && options.audited.unwrap_or_else(|| reader.picks_for_audit()),
             outer: Load::current(),
         }
     }
@@ -65,6 +71,10 @@ impl<'a> Call<'a> {
         !self.options.bypass
             && self.reader.settings.enabled
             && self.options.tags.iter().all(Key::is_usable)
+    }
+
+    pub(super) fn has_near_cache_to_ask(&self) -> bool {
+        self.reader.near.is_some() && self.options.near && !self.options.missed_near
     }
 
     /// Whether the function may see a write that has not been committed.

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use bytes::Buf;
+
 use super::related::{Known, Related};
 use super::slot::State;
 use super::{Call, Options};
@@ -79,7 +81,11 @@ enum Use<'r> {
     Unread(Vec<Dependency>),
 }
 
-pub(super) fn classify<'r>(found: &'r Found, wanted: &Wanted<'_>, related: &Related) -> Class<'r> {
+pub(super) fn classify<'r>(
+    found: &'r Found<impl Buf + AsRef<[u8]>>,
+    wanted: &Wanted<'_>,
+    related: &Related,
+) -> Class<'r> {
     let (value, lease) = match &found.record.state {
         _ if wanted.has_fenced_tag => return Class::Miss(State::Unleased(Got::Fenced), None),
         record::State::Fence { .. } => return Class::Miss(State::Unleased(Got::Fenced), None),
@@ -115,12 +121,17 @@ pub(super) fn classify<'r>(found: &'r Found, wanted: &Wanted<'_>, related: &Rela
 }
 
 /// Whether a writer or 0.1.0 stored the value, and did not say what it was built from.
-fn is_unlisted(head: Head, found: &Found) -> bool {
+fn is_unlisted(head: Head, found: &Found<impl Buf + AsRef<[u8]>>) -> bool {
     head.is_unloaded || found.record.is_from_first_release()
 }
 
 impl Wanted<'_> {
-    fn use_of<'r>(&self, stored: &'r StoredValue, found: &Found, related: &Related) -> Use<'r> {
+    fn use_of<'r, B: Buf + AsRef<[u8]>>(
+        &self,
+        stored: &'r StoredValue<B>,
+        found: &Found<B>,
+        related: &Related,
+    ) -> Use<'r> {
         let Some(body) = Body::parse(stored.body()).filter(|body| body.head.fresh_for > 0) else {
             return Use::Replace;
         };

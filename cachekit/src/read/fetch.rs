@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use smallvec::SmallVec;
 
 use super::classify::{Class, Purpose, Served, Wanted, classify};
 use super::related::{Known, Related};
 use super::slot::{Hit, Reloading, Sibling, Slot, State};
 use super::{Call, Stamps};
+use crate::backend::Reading;
 use crate::near::{Near, NearValue};
 use crate::observe::Instance;
 use crate::protocol::found::Found;
@@ -39,9 +41,9 @@ impl Fetch<'_, '_> {
         let unread = slots.iter().filter(|slot| slot.is_unread());
         let own_fills = reader.fills.of(unread.map(|slot| &slot.name[..]));
         if !own_fills.is_empty() {
-            Box::pin(own_fills.wait(reader.settings.timeout)).await;
+            Box::pin(reader.fills.wait(own_fills, reader.settings.timeout)).await;
         }
-        let mut names = Vec::with_capacity(slots.len() + stamps.names().len());
+        let mut names = SmallVec::<[_; 2]>::with_capacity(slots.len() + stamps.names().len());
         names.extend(stamps.names());
         let mut related = Related::default();
         for slot in slots.iter().filter(|slot| slot.is_unread()) {
@@ -51,20 +53,11 @@ impl Fetch<'_, '_> {
             }
         }
         let readings = match related.has_unread() {
-            true => Box::pin(related.read(reader, names)).await?,
-            false => reader.read(names).await?,
+            true => Box::pin(related.read(reader, names.into_vec())).await?,
+            false => reader.read(&names).await?,
         };
 
-        let mut readings = readings.into_iter();
-        stamps.take_in(&mut readings);
-        let mut undecided = Vec::new();
-        for (slot, reading) in slots.iter_mut().filter(|s| s.is_unread()).zip(readings) {
-            let found = Found::new(reading);
-            match self.decide(slot, &found, stamps, &mut related) {
-                Some(fetched) => take(slot, fetched),
-                None => undecided.push((slot, found)),
-            }
-        }
+        let mut undecided = self.take_in(readings.iter(), stamps, slots, &mut related, &take);
         // At most twice: for siblings, and then for their dependencies.
         while !undecided.is_empty() {
             Box::pin(related.read(reader, Vec::new())).await?;
@@ -79,11 +72,33 @@ impl Fetch<'_, '_> {
         Some(())
     }
 
+    /// Takes the readings of `stamps` and then of the unread keys. Returns the keys that need related
+    /// keys which have yet to be read.
+    pub fn take_in<'r, 's, 'k>(
+        &self,
+        mut readings: impl Iterator<Item = &'r Reading>,
+        stamps: &mut Stamps,
+        slots: &'s mut [Slot<'k>],
+        related: &mut Related,
+        take: impl Fn(&mut Slot<'_>, Fetched),
+    ) -> Vec<(&'s mut Slot<'k>, Found<&'r [u8]>)> {
+        stamps.take_in(&mut readings);
+        let mut undecided = Vec::new();
+        for (slot, reading) in slots.iter_mut().filter(|s| s.is_unread()).zip(readings) {
+            let found = Found::borrowing(reading);
+            match self.decide(slot, &found, stamps, related) {
+                Some(fetched) => take(slot, fetched),
+                None => undecided.push((slot, found)),
+            }
+        }
+        undecided
+    }
+
     /// `None` if it needs related keys that have yet to be read.
     fn decide(
         &self,
         slot: &mut Slot<'_>,
-        at_key: &Found,
+        at_key: &Found<&[u8]>,
         stamps: &Stamps,
         related: &mut Related,
     ) -> Option<Fetched> {
@@ -155,7 +170,7 @@ impl Fetch<'_, '_> {
     fn hit(
         &self,
         slot: &Slot<'_>,
-        at_key: &Found,
+        at_key: &Found<&[u8]>,
         stamps: &Stamps,
         served: &Served<'_>,
         kept: bool,

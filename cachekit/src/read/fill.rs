@@ -3,23 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::call::store_event;
 use super::leases::{self, Leases};
-use super::queued::QueuedFill;
+use super::queued::Listed;
 use super::sharing::Ended;
 use super::slot::{Hit, Reloading, Slot, State};
 use super::tracker::{Marks, Used};
+use super::unawaited::UnawaitedFill;
 use super::{Call, Row, Stamps, audit};
-use crate::backend::{Action, Backend, NewValue, Reply, Step};
-use crate::evict::Evictor;
-use crate::observe::{Got, Subject};
+use crate::backend::{Action, NewValue, Reply, Step};
+use crate::client::{Replies, Steps};
+use crate::observe::Got;
 use crate::protocol::found::{Found, LARGE, generation_id};
 use crate::sources::{Sources, Unfit};
-use crate::task::to_completion;
 
 /// One loaded row on its way to the backend.
 pub(super) struct Loaded<'l, 'a> {
@@ -53,22 +51,37 @@ pub(super) async fn fill(
     used: &Used,
 ) -> Vec<(usize, Hit)> {
     let began = Instant::now();
-    let (mut steps, mut sent) = (Vec::new(), SmallVec::<[Sent; 1]>::new());
+    let (mut steps, mut sent) = (Steps::new(), SmallVec::<[Sent; 1]>::new());
     for loaded in rows.iter() {
         sent.push(loaded.step(call, stamps, &mut steps));
     }
-    let mut replies = Vec::new();
-    if !steps.is_empty() {
+    let mut replies = Replies::new();
+    if let Some(mut leases) = leases.filter(|_| !steps.is_empty()) {
         let life = steps.iter().filter_map(value_of).map(|it| it.life).max();
         steps.extend(call.extend_stamps(stamps, life));
         steps.extend(extend_marks(call, rows, used, life));
         steps.extend(marks_for_own_keys(call, rows, used));
-        let evictor = &call.reader.evictor;
-        if let Some(queued) = queue(call, rows, &sent, &steps) {
-            finish_later(call, rows, queued, send(evictor.clone(), steps, leases));
+        if let Some(listed) = queue(call, rows, &sent, &steps) {
+            let owned = |loaded: &mut Loaded<'_, '_>| {
+                // A caller that has joined this instant reads again, and so waits for the fill.
+                loaded.slot.leader = None;
+                (loaded.row.key.clone(), loaded.row.version)
+            };
+            let fill = UnawaitedFill {
+                listed,
+                leases,
+                steps,
+                rows: rows.iter_mut().map(owned).collect(),
+                template: call.template,
+                began,
+            };
+            fill.send();
             return Vec::new();
         }
-        replies = send(evictor.clone(), steps, leases).await;
+        replies = Box::pin(call.reader.apply(&steps))
+            .await
+            .unwrap_or_default();
+        leases.settle(&replies);
     }
 
     let (mut replies, mut newer, mut replaced) = (replies.into_iter(), Vec::new(), Vec::new());
@@ -101,23 +114,13 @@ pub(super) async fn fill(
     newer
 }
 
-/// Gives no replies if the backend is not trusted, or fails.
-async fn send(evictor: Arc<Evictor>, steps: Vec<Step>, leases: Option<Leases>) -> Vec<Reply> {
-    let replies = evictor.apply_for_reader(steps).await.unwrap_or_default();
-    // A full server leaves a lease in place.
-    if let Some(leases) = leases.filter(|_| !replies.contains(&Reply::NoRoom)) {
-        leases.forget();
-    }
-    replies
-}
-
 /// `None` if the caller must wait for the replies, because something needs them.
 fn queue(
     call: &Call<'_>,
     rows: &[Loaded<'_, '_>],
     sent: &[Sent],
     steps: &[Step],
-) -> Option<QueuedFill> {
+) -> Option<Listed> {
     let is_awaited = |loaded: &Loaded<'_, '_>| {
         let slot = &loaded.slot;
         slot.reloading.is_some() || slot.leader.as_ref().is_some_and(|it| it.is_followed())
@@ -132,32 +135,6 @@ fn queue(
     call.reader.fills.begin(names, bytes.sum())
 }
 
-fn finish_later(
-    call: &Call<'_>,
-    rows: &mut [Loaded<'_, '_>],
-    queued: QueuedFill,
-    replies: impl Future<Output = Vec<Reply>> + Send + 'static,
-) {
-    let owned = |loaded: &mut Loaded<'_, '_>| {
-        // A caller that has joined this instant reads again, and so waits for the fill.
-        loaded.slot.leader = None;
-        (loaded.row.key.clone(), loaded.row.version)
-    };
-    let rows: SmallVec<[_; 1]> = rows.iter_mut().map(owned).collect();
-    let (observer, counters) = (call.reader.observer.clone(), call.counters(Arc::clone));
-    let began = Instant::now();
-    let work = async move {
-        let mut replies = replies.await.into_iter();
-        for (key, version) in &rows {
-            let subject = Subject::new(key.as_str(), *version, Some(began));
-            observer.read(&counters, store_event(replies.next()), subject);
-        }
-        drop(queued);
-    };
-    // Its first poll sends the request. Only then does it need a task.
-    to_completion(work).now_or_never();
-}
-
 /// Finds the floors of keys that a call went around, so that its enclosing load is not stored with
 /// a lagging replica's row. `None` if the backend failed.
 pub(super) async fn read_floors(
@@ -169,8 +146,8 @@ pub(super) async fn read_floors(
         .iter()
         .any(|row| row.version.is_some() || row.value.is_none())
     {
-        let names = slots.iter().map(|slot| slot.name.clone()).collect();
-        let readings = call.reader.read_by(Backend::read_heads, names).await?;
+        let names = Vec::from_iter(slots.iter().map(|slot| slot.name.clone()));
+        let readings = call.reader.read_heads(&names).await?;
         for (slot, found) in slots.iter_mut().zip(readings.into_iter().map(Found::new)) {
             slot.floor = found.record.floor(found.now);
         }
@@ -179,7 +156,7 @@ pub(super) async fn read_floors(
 }
 
 impl Loaded<'_, '_> {
-    fn step(&self, call: &Call<'_>, stamps: &Stamps, steps: &mut Vec<Step>) -> Sent {
+    fn step(&self, call: &Call<'_>, stamps: &Stamps, steps: &mut Steps) -> Sent {
         let Some(lease) = self.slot.lease() else {
             return Sent::Nothing;
         };

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
+use super::Reader;
 use super::slot::{Slot, State};
 use crate::backend::{Action, Lease, Reply, Step};
-use crate::client::{Caller, Client};
+use crate::client::{Caller, Replies, Steps};
 use crate::protocol::nonce;
 use crate::task::{spawn, to_completion};
 
@@ -18,8 +20,8 @@ const TOKEN_LINGERS: Duration = Duration::from_secs(600);
 
 /// Leases that are given back when dropped, so that no waiter sits out their deadline.
 pub(super) struct Leases {
-    client: Arc<Client>,
-    held: Vec<(Bytes, Lease)>,
+    pub reader: Arc<Reader>,
+    held: SmallVec<[(Bytes, Lease); 1]>,
 }
 
 /// For each key template, how many reads in a row have needed nothing but a lease on an empty key.
@@ -55,10 +57,10 @@ impl MissStreaks {
     }
 }
 
-/// One step for each missing key, and the places of those keys.
-pub(super) fn requests(slots: &[Slot<'_>], term: Duration) -> (Vec<usize>, Vec<Step>) {
+/// One step for each missing key.
+pub(super) fn requests(slots: &[Slot<'_>], term: Duration) -> impl Iterator<Item = Step> {
     let nonce = nonce();
-    let step = |(place, slot): (usize, &Slot<'_>)| {
+    slots.iter().filter_map(move |slot| {
         let State::Missing {
             replaces,
             keep_value,
@@ -68,9 +70,8 @@ pub(super) fn requests(slots: &[Slot<'_>], term: Duration) -> (Vec<usize>, Vec<S
         };
         let key = slot.location().clone();
         let action = request(nonce, term, replaces.clone(), *keep_value);
-        Some((place, Step { key, action }))
-    };
-    slots.iter().enumerate().filter_map(step).unzip()
+        Some(Step { key, action })
+    })
 }
 
 pub(super) fn request(
@@ -95,31 +96,42 @@ pub(super) fn abandon((key, lease): (Bytes, Lease)) -> Step {
 
 impl Leases {
     /// Finishes even if its caller is dropped: only the replies tell which leases to give back.
-    pub async fn take(client: Arc<Client>, steps: Vec<Step>) -> Option<(Vec<Reply>, Self)> {
+    pub fn take(
+        reader: &Arc<Reader>,
+        steps: Steps,
+    ) -> impl Future<Output = Option<(Replies, Self)>> + use<> {
+        let reader = reader.clone();
         to_completion(async move {
-            let replies = client.apply(Caller::Reader, steps.clone()).await.ok()?;
+            let replies = reader.client.apply(Caller::Reader, &steps).await;
+            let replies = reader.unless_failed(replies)?;
             let granted = |(step, reply): (Step, &Reply)| match reply {
                 Reply::Leased(lease) => Some((step.key, *lease)),
                 _ => None,
             };
-            let held = Vec::from_iter(steps.into_iter().zip(&replies).filter_map(granted));
-            Some((replies, Self { client, held }))
+            let held = steps
+                .into_iter()
+                .zip(&replies)
+                .filter_map(granted)
+                .collect();
+            Some((replies, Self { reader, held }))
         })
-        .await
     }
 
-    /// They have been filled or abandoned.
-    pub fn forget(mut self) {
-        self.held.clear();
+    /// Takes the replies to the steps that fill or abandon them.
+    pub fn settle(&mut self, replies: &[Reply]) {
+        // A full server leaves a lease in place.
+        if !replies.contains(&Reply::NoRoom) {
+            self.held.clear();
+        }
     }
 }
 
 impl Drop for Leases {
     fn drop(&mut self) {
-        if !self.held.is_empty() && self.client.is_trusted() {
-            let client = self.client.clone();
-            let steps = mem::take(&mut self.held).into_iter().map(abandon).collect();
-            spawn(async move { client.apply(Caller::Reader, steps).await });
+        if !self.held.is_empty() && self.reader.client.is_trusted() {
+            let client = self.reader.client.clone();
+            let steps = Vec::from_iter(mem::take(&mut self.held).into_iter().map(abandon));
+            spawn(async move { client.apply(Caller::Reader, &steps).await });
         }
     }
 }

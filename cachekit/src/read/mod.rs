@@ -1,7 +1,7 @@
 //! The read path.
 //!
 //! `lookup` is the one flow, for one key or many, and knows no value type. `fetch` reads the
-//! backend, and `classify` says what each record means. The call then takes `leases` on what is
+//! backend, unless an `early` read has, and `classify` says what each record means. The call then takes `leases` on what is
 //! missing or goes to `wait` for whoever has them, runs the function under a `tracker`, and `fill`s.
 //! `typed` puts the caller's types around it. Every value that the cache serves leaves through
 //! [`Reader::served`].
@@ -9,6 +9,7 @@
 mod audit;
 mod call;
 mod classify;
+mod early;
 mod fetch;
 mod fill;
 mod leases;
@@ -22,14 +23,15 @@ mod stamps;
 mod tracker;
 mod ttl;
 pub(crate) mod typed;
+mod unawaited;
 mod wait;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::backend::{Backend, Reading, Reply, Step};
-use crate::client::{Client, Read};
+use crate::backend::{BackendError, Reading, Step};
+use crate::client::{Caller, Client, Replies};
 use crate::context::{CacheId, Load, Mode};
 use crate::erased::Cached;
 use crate::evict::Evictor;
@@ -39,6 +41,7 @@ use crate::observe::{Event, Got, Observer, Subject, TemplateCounters};
 use crate::settings::Settings;
 use crate::sources::{Sources, Unfit};
 pub(crate) use call::{Call, Row};
+pub(crate) use early::EarlyRead;
 use leases::MissStreaks;
 pub(crate) use lookup::Lookup;
 pub(crate) use options::Options;
@@ -62,7 +65,7 @@ pub(crate) struct Reader {
     pub observer: Arc<Observer>,
     pub near: Option<Arc<Near>>,
     pub loads: SharedLoads,
-    pub fills: Arc<QueuedFills>,
+    pub fills: QueuedFills,
     pub streaks: MissStreaks,
     pub hints: Hints,
     pub eras: Eras,
@@ -120,22 +123,32 @@ impl Reader {
     }
 
     /// `None` if the backend is not trusted, or fails.
-    pub fn read(&self, names: Vec<Bytes>) -> impl Future<Output = Option<Vec<Reading>>> {
-        self.read_by(Backend::read, names)
-    }
-
-    async fn read_by(&self, how: Read, names: Vec<Bytes>) -> Option<Vec<Reading>> {
+    pub async fn read(&self, names: &[Bytes]) -> Option<Vec<Reading>> {
         if names.is_empty() {
             return Some(Vec::new());
         }
         self.evictor.trusts_backend().then_some(())?;
-        let readings = self.client.read_by(how, names).await;
-        readings.inspect_err(|_| self.evictor.start_worker()).ok()
+        self.unless_failed(self.client.read(names).await)
     }
 
     /// `None` if the backend is not trusted, or fails.
-    pub fn apply(&self, steps: Vec<Step>) -> impl Future<Output = Option<Vec<Reply>>> {
-        self.evictor.apply_for_reader(steps)
+    async fn read_heads(&self, names: &[Bytes]) -> Option<Vec<Reading>> {
+        if names.is_empty() {
+            return Some(Vec::new());
+        }
+        self.evictor.trusts_backend().then_some(())?;
+        self.unless_failed(self.client.read_heads(names).await)
+    }
+
+    /// `None` if the backend is not trusted, or fails.
+    pub async fn apply(&self, steps: &[Step]) -> Option<Replies> {
+        self.evictor.trusts_backend().then_some(())?;
+        self.unless_failed(self.client.apply(Caller::Reader, steps).await)
+    }
+
+    /// After a failure, the worker finds out when the backend has recovered.
+    fn unless_failed<T>(&self, answer: Result<T, BackendError>) -> Option<T> {
+        answer.inspect_err(|_| self.evictor.start_worker()).ok()
     }
 }
 

@@ -1,14 +1,13 @@
-//! Fills that their callers do not wait for.
+//! Which fills are under way that their callers do not wait for.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::SetOnce;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::namespace::hash_of;
@@ -18,92 +17,102 @@ const MOST_BYTES: usize = 8 << 20;
 /// What one key's fill costs beyond its value.
 const OVERHEAD: usize = 1024;
 
+/// The hashes of backend keys.
+type Hashes = SmallVec<[u64; 1]>;
+
+/// Aligned, so that fills do not slow the hits that read its neighbours.
 #[derive(Default)]
+#[repr(align(128))]
 pub(crate) struct QueuedFills {
-    /// By the hash of each backend key.
-    ends: Mutex<HashMap<u64, Arc<SetOnce<()>>>>,
-    bytes: AtomicUsize,
+    state: Mutex<State>,
+    /// Spares readers the lock while there are none.
+    any: AtomicBool,
+    ended: Notify,
 }
 
-/// One call's fill. It has ended when this is dropped.
-pub(super) struct QueuedFill {
-    all: Arc<QueuedFills>,
-    keys: SmallVec<[u64; 1]>,
+#[derive(Default)]
+struct State {
+    keys: HashSet<u64>,
+    bytes: usize,
+    is_awaited: bool,
+}
+
+/// One call's fill, to be given to [`QueuedFills::end`].
+#[derive(Default)]
+pub(super) struct Listed {
+    keys: Hashes,
     bytes: usize,
 }
 
 impl QueuedFills {
     /// `None` if the caller is to wait for its fill.
     pub(super) fn begin<'n>(
-        self: &Arc<Self>,
+        &self,
         names: impl Iterator<Item = &'n [u8]>,
         value_bytes: usize,
-    ) -> Option<QueuedFill> {
+    ) -> Option<Listed> {
         // Elsewhere the runtime may stop when the caller returns, and leave the lease unfilled.
         tokio::task::try_id()?;
         (Handle::try_current().ok()?.runtime_flavor() == RuntimeFlavor::MultiThread)
             .then_some(())?;
 
-        let keys: SmallVec<[u64; 1]> = names.map(hash_of).collect();
-        let (bytes, end) = (value_bytes + keys.len() * OVERHEAD, Arc::default());
-        let mut ends = self.ends.lock();
-        if self.bytes.load(SeqCst) + bytes > MOST_BYTES || keys.iter().any(|k| ends.contains_key(k))
-        {
+        let keys: Hashes = names.map(hash_of).collect();
+        let bytes = value_bytes + keys.len() * OVERHEAD;
+        let mut state = self.state.lock();
+        if state.bytes + bytes > MOST_BYTES || keys.iter().any(|key| state.keys.contains(key)) {
             return None;
         }
-        self.bytes.fetch_add(bytes, SeqCst);
-        ends.extend(keys.iter().map(|key| (*key, Arc::clone(&end))));
-        let all = self.clone();
-        Some(QueuedFill { all, keys, bytes })
+        state.bytes += bytes;
+        state.keys.extend(&keys);
+        self.any.store(true, SeqCst);
+        Some(Listed { keys, bytes })
     }
 
-    /// The ends of the fills of `names`.
-    #[inline]
-    pub fn of<'n>(&self, names: impl Iterator<Item = &'n [u8]>) -> Ends {
-        if self.bytes.load(SeqCst) == 0 {
-            return Ends::default();
+    pub(super) fn end(&self, fill: &Listed) {
+        let mut state = self.state.lock();
+        state.bytes -= fill.bytes;
+        for key in &fill.keys {
+            state.keys.remove(key);
         }
-        let ends = self.ends.lock();
-        Ends(
-            names
-                .filter_map(|name| ends.get(&hash_of(name)).cloned())
-                .collect(),
-        )
+        if state.keys.is_empty() {
+            self.any.store(false, SeqCst);
+        }
+        if std::mem::take(&mut state.is_awaited) {
+            drop(state);
+            self.ended.notify_waiters();
+        }
     }
 
-    pub fn all(&self) -> Ends {
-        Ends(self.ends.lock().values().cloned().collect())
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Ends(Vec<Arc<SetOnce<()>>>);
-
-impl Ends {
+    /// Those of `names` that have a fill under way.
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn of<'n>(&self, names: impl Iterator<Item = &'n [u8]>) -> Hashes {
+        if !self.any.load(SeqCst) {
+            return Hashes::new();
+        }
+        let state = self.state.lock();
+        let is_listed = |key: &u64| state.keys.contains(key);
+        names.map(hash_of).filter(is_listed).collect()
+    }
+
+    pub fn all(&self) -> Hashes {
+        self.state.lock().keys.iter().copied().collect()
     }
 
     /// Gives up after `limit`, since a fill's runtime may be blocked.
-    pub async fn wait(self, limit: Duration) {
+    pub async fn wait(&self, mut keys: Hashes, limit: Duration) {
+        let mut have_ended = || {
+            let mut state = self.state.lock();
+            keys.retain(|key| state.keys.contains(key));
+            state.is_awaited |= !keys.is_empty();
+            keys.is_empty()
+        };
         let all = async {
-            for end in &self.0 {
-                end.wait().await;
+            while let ended = self.ended.notified()
+                && !have_ended()
+            {
+                ended.await;
             }
         };
         _ = timeout(limit, all).await;
-    }
-}
-
-impl Drop for QueuedFill {
-    fn drop(&mut self) {
-        let mut ends = self.all.ends.lock();
-        self.all.bytes.fetch_sub(self.bytes, SeqCst);
-        let end = self.keys.iter().filter_map(|key| ends.remove(key)).last();
-        drop(ends);
-        if let Some(end) = end {
-            _ = end.set(());
-        }
     }
 }

@@ -12,7 +12,7 @@ use futures_util::future::join;
 use quick_cache::{OptionsBuilder, Weighter, sync};
 
 use super::Reader;
-use crate::backend::{Backend, Reading, Watcher};
+use crate::backend::{Reading, Watcher};
 use crate::protocol::found::Found;
 use crate::protocol::record::State;
 use crate::sources::{Dependency, Name};
@@ -70,11 +70,7 @@ impl Related {
             wanted.push((name.clone(), is_large));
             if is_large { &mut large } else { &mut names }.push(name);
         }
-        let (whole, heads) = join(
-            reader.read(names),
-            reader.read_by(Backend::read_heads, large),
-        )
-        .await;
+        let (whole, heads) = join(reader.read(&names), reader.read_heads(&large)).await;
         let (mut readings, mut heads) = (whole?, heads?.into_iter());
         let mut whole = readings.drain(own..);
         self.found.reserve(wanted.len());

@@ -50,7 +50,7 @@ pub(super) struct Sibling {
 }
 
 impl Sibling {
-    pub fn new(call: &Call<'_>, key: &Key, at_key: &Found) -> Option<Box<Self>> {
+    pub fn new(call: &Call<'_>, key: &Key, at_key: &Found<&[u8]>) -> Option<Box<Self>> {
         let related = Dependency {
             is_named: false,
             ..Dependency::named(sibling_name(key, call.variant_id()))

@@ -68,7 +68,7 @@ impl Tag {
 impl Stamps {
     pub fn new<'t>(namespace: &Namespace, common: impl Iterator<Item = &'t str>) -> Self {
         let mut tags = SmallVec::from_buf([Tag::new(namespace.stamp.clone())]);
-        tags.extend(common.map(|tag| Tag::new(namespace.tag(tag))));
+        common.for_each(|tag| tags.push(Tag::new(namespace.tag(tag))));
         Self {
             common: tags.len(),
             tags,
@@ -100,10 +100,10 @@ impl Stamps {
     }
 
     /// Takes one reading for each of [`Self::names`].
-    pub fn take_in(&mut self, readings: &mut impl Iterator<Item = Reading>) {
+    pub fn take_in<'r>(&mut self, readings: &mut impl Iterator<Item = &'r Reading>) {
         for (tag, reading) in self.tags.iter_mut().zip(readings) {
             (tag.era, tag.now) = (reading.era, reading.now);
-            match Record::at(reading.bytes, reading.now).state {
+            match Record::at(reading.bytes.as_deref(), reading.now).state {
                 State::Stamp(stamp) => tag.saw(stamp),
                 State::Fence { .. } => tag.seen = Seen::Fenced,
                 State::Entry { .. } => tag.seen = Seen::Missing,

@@ -163,7 +163,7 @@ impl Tracker {
         names.sort_unstable();
         names.dedup();
         if will_be_stored && used.by_all_rows.unfit.is_none() && !names.is_empty() {
-            self.mark(call, names).await;
+            Box::pin(self.mark(call, names)).await;
         }
         self.marks.resolve(&mut used.by_all_rows);
         used.by_row
@@ -175,7 +175,7 @@ impl Tracker {
     /// Notes the generations of those of `names` that are older than the load.
     pub(super) async fn mark(&mut self, call: &Call<'_>, names: Vec<Name>) {
         let steps = Marks::steps(call, names.iter(), call.stamp_life());
-        let replies = call.reader.apply(steps).await.unwrap_or_default();
+        let replies = call.reader.apply(&steps).await.unwrap_or_default();
         // An age is in whole milliseconds, and may be up to one too high.
         let least_age = self.began.elapsed() + Duration::from_millis(1);
         // A failover during the load may have lost a write, and brought an old generation back.

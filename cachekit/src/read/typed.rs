@@ -2,12 +2,31 @@
 //!
 //! An `Err` here holds the function's own `Err`. That may not be `Send`, so it crosses no await.
 
+use std::ops::ControlFlow;
 use std::pin::Pin;
+use std::slice;
 
-use super::Lookup;
+use super::{Call, EarlyRead, Lookup};
 use crate::erased::{erase, unerase};
+use crate::key::Key;
 use crate::returned::{Returned, ReturnedRows, Rows, rejoin};
 use crate::value::Value;
+
+/// The hit that `early` found, or else the `rest` of the call. That is boxed, so that a hit's future
+/// need not hold a [`Lookup`].
+#[inline]
+pub(crate) fn hit_or<'a, V: Value, R: Returned<V>, F: Future>(
+    (call, key): (Call<'a>, &'a Key),
+    early: EarlyRead,
+    rest: impl FnOnce(Lookup<'a>) -> F,
+) -> ControlFlow<R, Pin<Box<F>>> {
+    let mut lookup = Lookup::new(call, slice::from_ref(key), &[], R::OPTIONAL);
+    lookup.take_early(early);
+    match served_one(&mut lookup) {
+        Some(hit) => ControlFlow::Break(hit),
+        None => ControlFlow::Continue(Box::pin(rest(lookup))),
+    }
+}
 
 pub(crate) async fn load_one<V: Value, R: Returned<V>>(
     lookup: &mut Lookup<'_>,

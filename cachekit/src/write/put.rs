@@ -163,10 +163,11 @@ impl Before {
         (call.uses_cache() && key.is_usable()).then_some(())?;
         let (reader, mut stamps) = (call.reader, call.stamps());
         let names = stamps.names().chain([reader.namespace.entry(key)]);
-        let mut readings = reader.read(names.collect()).await?.into_iter();
+        let readings = reader.read(&Vec::from_iter(names)).await?;
+        let mut readings = readings.iter();
         stamps.take_in(&mut readings);
         let (tags, steps) = stamps.renewals(call.stamp_life());
-        stamps.renewed(tags, &mut reader.apply(steps).await?.into_iter());
+        stamps.renewed(tags, &mut reader.apply(&steps).await?.into_iter());
         let era = readings.next()?.era;
         Some(Self { stamps, era })
     }
@@ -184,6 +185,6 @@ impl Before {
 
     async fn extend_stamps(&self, call: &Call<'_>, life: Duration) {
         let steps = call.extend_stamps(&self.stamps, Some(life));
-        call.reader.apply(steps).await;
+        call.reader.apply(&steps).await;
     }
 }

@@ -4,11 +4,13 @@ mod failover;
 mod layout;
 mod nodes;
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use cachekit::backend::{BackendError, Reading, Reply, Step};
+use bytes::Bytes;
+use cachekit::backend::{BackendError, Reading, Reply, Request, Step, Ticket, Waiter};
 use futures_util::future::try_join_all;
 
 use self::layout::Layout;
@@ -18,7 +20,6 @@ use super::repairs::Repairs;
 use crate::config::Address;
 use crate::connection::{Connected, Connector, Reads, Server};
 use crate::error::Failure;
-use crate::transport::{Keys, Steps};
 
 const RETRIES: u32 = 8;
 /// Multiplied by the number of tries so far.
@@ -61,42 +62,41 @@ impl Cluster {
     }
 
     /// One command for each key: an `MGET` may not span slots, or both nodes of a moving slot.
-    pub async fn read(&self, keys: &Keys, reads: Reads) -> Result<Vec<Reading>, BackendError> {
-        let reads = keys.each().map(|key| async move {
-            let key = &key;
+    pub async fn read(&self, keys: &[Bytes], reads: Reads) -> Result<Vec<Reading>, BackendError> {
+        let reads = keys.chunks(1).map(|key| async move {
             let read = move |server: Arc<Connected<Server>>, asking| async move {
                 server.read(key, reads, asking).await
             };
-            self.send(&key.as_slice()[0], read).await
+            self.send(&key[0], read).await
         });
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
-    /// Starts a read of values, if each key's owner is connected. It gives `None` for any failure.
-    pub fn try_read(
+    /// Adds `request` to its nodes' groups, if each is connected.
+    pub fn queue(
         &self,
-        keys: &Keys,
-    ) -> Option<impl Future<Output = Option<Vec<Reading>>> + use<>> {
-        let (layout, mut sent) = (
-            self.layout.load(),
-            Vec::with_capacity(keys.as_slice().len()),
-        );
-        for key in keys.each() {
-            let node = self.nodes.get(layout.owner(&key.as_slice()[0])?);
-            sent.push((node.with_current(|server| server.try_read(key))?, node));
-        }
-        Some(async move {
-            let mut readings = Vec::with_capacity(sent.len());
-            for (answer, _node) in sent {
-                readings.extend(answer.await?);
+        request: Request<'_>,
+        waiter: Waiter<'_>,
+        take: &mut dyn FnMut(Ticket),
+    ) -> Option<()> {
+        let layout = self.layout.load();
+        let mut queue = |key: &[u8], request: Request<'_>| {
+            let queue = |server: &Server| server.queue(request, waiter);
+            (self.nodes.with_server(layout.owner(key)?, queue)).map(&mut *take)
+        };
+        match request {
+            Request::Read(keys) => {
+                (keys.iter()).try_for_each(|key| queue(key, Request::Read(slice::from_ref(key))))
             }
-            Some(readings)
-        })
+            // A write's repair must be recorded after its reply.
+            Request::Apply([step]) if step.repair().is_none() => queue(&step.key, request),
+            Request::Apply(_) => None,
+        }
     }
 
     /// One script call for each key, with that key's steps in order.
     pub async fn apply(&self, steps: &[Step]) -> Result<Vec<Reply>, BackendError> {
-        let apply = |steps: Steps| async move {
+        let apply = |steps: Vec<Step>| async move {
             let steps = &steps;
             let applied = self.send(&steps[0].key, move |server, asking| async move {
                 let replies = server.apply(steps, asking).await?;

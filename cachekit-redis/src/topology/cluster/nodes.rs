@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use cachekit::backend::{BackendError, BackendErrorKind, Delay};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -16,7 +17,9 @@ use crate::resp::Value;
 
 pub(crate) struct Nodes {
     connector: Arc<Connector>,
-    all: Mutex<BTreeMap<Address, Arc<Node>>>,
+    all: ArcSwap<BTreeMap<Address, Arc<Node>>>,
+    /// Held for each change to `all`.
+    changing: Mutex<()>,
     /// Nodes may disagree on a node's address, but not on its id.
     ids: Mutex<BTreeMap<Address, String>>,
 }
@@ -28,19 +31,35 @@ impl Nodes {
     pub fn new(connector: &Arc<Connector>) -> Self {
         Self {
             connector: Arc::clone(connector),
-            all: Mutex::default(),
+            all: ArcSwap::default(),
+            changing: Mutex::default(),
             ids: Mutex::default(),
         }
     }
 
     pub(super) fn get(&self, address: &Address) -> Arc<Node> {
-        let mut all = self.all.lock();
-        if let Some(node) = all.get(address) {
-            return Arc::clone(node);
-        }
-        let node = Arc::new(link(Arc::clone(&self.connector), address.clone()));
-        all.insert(address.clone(), Arc::clone(&node));
-        node
+        let known = self.all.load().get(address).cloned();
+        known.unwrap_or_else(|| {
+            let new = || Arc::new(link(Arc::clone(&self.connector), address.clone()));
+            self.change(|all| Arc::clone(all.entry(address.clone()).or_insert_with(new)))
+        })
+    }
+
+    /// `None` unless the node is connected. It writes to no count that other threads share.
+    pub(super) fn with_server<R>(
+        &self,
+        address: &Address,
+        with: impl FnOnce(&Server) -> Option<R>,
+    ) -> Option<R> {
+        self.all.load().get(address)?.with_current(with)
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut BTreeMap<Address, Arc<Node>>) -> R) -> R {
+        let _one_at_a_time = self.changing.lock();
+        let mut all = BTreeMap::clone(&self.all.load());
+        let result = change(&mut all);
+        self.all.store(Arc::new(all));
+        result
     }
 
     /// The id of the node that any recent layout had at `address`.
@@ -55,16 +74,20 @@ impl Nodes {
     }
 
     pub(super) fn connected(&self) -> Vec<Address> {
-        let mut all = self.all.lock().clone();
+        let mut all = BTreeMap::clone(&self.all.load());
         all.retain(|_, node| node.current().is_some());
         all.into_keys().collect()
     }
 
     /// The worst delay among the nodes that any request is waiting for.
     pub fn delay(&self, period: Duration) -> Delay {
-        let all = self.all.lock();
-        // A request holds its node until it is answered.
-        let in_use = all.iter().filter(|(_, node)| Arc::strong_count(node) > 1);
+        let all = self.all.load();
+        let in_use = all.iter().filter(|(_, node)| {
+            // Any other request holds its node until it is answered.
+            node.current()
+                .is_some_and(|server| server.has_queued_callers())
+                || Arc::strong_count(node) > 1
+        });
         let delays = Vec::from_iter(in_use.map(|(address, node)| match node.current() {
             Some(server) => server.delay(period),
             None => self.connector.attempts.delay(Some(address)),
@@ -75,7 +98,7 @@ impl Nodes {
 
     /// Connects to the primaries of `layout`, and disconnects from nodes that it does not list.
     pub(super) fn follow(&self, layout: &Layout) {
-        (self.all.lock()).retain(|address, _| layout.nodes.contains_key(address));
+        self.change(|all| all.retain(|address, _| layout.nodes.contains_key(address)));
         let nodes = layout.nodes.keys().cloned().collect();
         self.connector.attempts.forget_nodes_except(&nodes);
         for primary in layout.primaries() {

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::join;
+use smallvec::{SmallVec, smallvec};
 use tokio::time::sleep;
 
 use super::{Lookup, serve};
 use crate::backend::{Lease, Reply, Step};
+use crate::client::Steps;
 use crate::observe::Got;
 use crate::protocol::nonce;
 use crate::read::classify::Purpose;
@@ -18,7 +20,7 @@ use crate::read::wait::Waiter;
 use crate::sources::Name;
 
 impl Lookup<'_> {
-    pub(super) async fn lease_or_wait(&mut self, arrived: u64, purpose: Purpose) {
+    pub(super) async fn lease_or_wait(&mut self, purpose: Purpose) {
         if let Some(wait) = self.wait_for_writers() {
             sleep(wait).await;
             for slot in self.slots.iter_mut().filter(|slot| slot.is_fenced()) {
@@ -26,7 +28,7 @@ impl Lookup<'_> {
             }
             self.read_backend(purpose).await;
         }
-        let mut waiter = Waiter::new(arrived, self.optional);
+        let mut waiter = Waiter::new(self.call.arrived, self.optional);
         loop {
             self.lease_missing().await;
             if self.is_complete() {
@@ -65,7 +67,7 @@ impl Lookup<'_> {
         }
         // It keeps whatever is there, since a mark may be what other entries rest on.
         let action = leases::request(nonce(), self.call.options.lease, None, true);
-        let lease = Leases::take(reader.client.clone(), vec![Step { key, action }]);
+        let lease = Leases::take(reader, smallvec![Step { key, action }]);
         let (Some((replies, leases)), ()) = join(lease, self.read_backend(purpose)).await else {
             return;
         };
@@ -117,20 +119,18 @@ impl Lookup<'_> {
     /// Asks for a lease on every missing key, and for the stamps and marks that its fill will need.
     async fn lease_missing(&mut self) {
         let (reader, options) = (self.call.reader, self.call.options);
-        let (places, requests) = leases::requests(&self.slots, options.lease);
+        let is_missing = |place: &usize| matches!(self.slots[*place].state, State::Missing { .. });
+        let places: SmallVec<[usize; 1]> = (0..self.slots.len()).filter(is_missing).collect();
         if places.is_empty() {
             return;
         }
-        let (tags, mut steps) = self.stamps.renewals(self.call.stamp_life());
+        let life = self.call.stamp_life();
+        let (tags, steps) = self.stamps.renewals(life);
+        let mut steps = Steps::from_vec(steps);
         let marked = self.keys_to_mark(&places);
-        steps.extend(Marks::steps(
-            &self.call,
-            marked.iter(),
-            self.call.stamp_life(),
-        ));
-        steps.extend(requests);
-        let Some((replies, leases)) = Leases::take(reader.client.clone(), steps).await else {
-            reader.evictor.start_worker();
+        steps.extend(Marks::steps(&self.call, marked.iter(), life));
+        steps.extend(leases::requests(&self.slots, options.lease));
+        let Some((replies, leases)) = Leases::take(reader, steps).await else {
             return self.stop_searching(Got::Unavailable, State::Unleased);
         };
         self.leases = Some(leases);

@@ -79,7 +79,11 @@ impl Lookup<'_> {
             call.learn_of_dependencies(Known::HasNone);
         }
         used.each().for_each(|sources| call.pass_on(sources));
-        if is_around_cache && read_floors(call, &mut self.slots, &rows).await.is_none() {
+        if is_around_cache
+            && Box::pin(read_floors(call, &mut self.slots, &rows))
+                .await
+                .is_none()
+        {
             call.pass_on(&Sources::unfit(Unfit::MayBeStale));
         }
         let slots = self.slots.iter_mut().filter(|slot| !slot.is_served());

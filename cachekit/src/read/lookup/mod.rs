@@ -12,10 +12,12 @@ use tokio::time::Instant;
 use super::classify::Purpose;
 use super::fetch::{Fetch, Fetched};
 use super::leases::Leases;
+use super::related::Related;
 use super::slot::{Hit, Slot, State};
 use super::stamps::TagList;
 use super::tracker::Marks;
-use super::{Call, Stamps, Tracker};
+use super::{Call, EarlyRead, Stamps, Tracker};
+use crate::backend::Reading;
 use crate::context::Mode;
 use crate::erased::Cached;
 use crate::evict::Eviction;
@@ -43,7 +45,7 @@ impl<'a> Lookup<'a> {
         let namespace = &call.reader.namespace;
         let uses_cache = call.uses_cache() && own_tags.iter().all(|(_, tag)| tag.is_usable());
         let mut arena = BytesMut::new();
-        let slot = |key: &'a Key| Slot {
+        let mut slot = |key: &'a Key| Slot {
             key,
             name: match keys.len() {
                 1 => namespace.entry(key),
@@ -60,7 +62,10 @@ impl<'a> Lookup<'a> {
             reloading: None,
             leader: None,
         };
-        let mut slots: SmallVec<[Slot<'a>; 1]> = keys.iter().map(slot).collect();
+        let mut slots: SmallVec<[Slot<'a>; 1]> = match keys {
+            [key] => SmallVec::from_buf([slot(key)]),
+            _ => keys.iter().map(slot).collect(),
+        };
         let mut stamps = call.stamps();
         stamps.add_own(namespace, own_tags, |place, tag| {
             slots[place].tags.push(tag)
@@ -78,10 +83,31 @@ impl<'a> Lookup<'a> {
         }
     }
 
+    /// Takes the first read of the only key. An entry that leads to other keys stays unread.
+    pub fn take_early(&mut self, read: EarlyRead) {
+        match read {
+            EarlyRead::Skipped => return,
+            EarlyRead::InBatch(queued) => self.take_in(queued.readings()),
+            EarlyRead::Own(readings) => self.take_in(readings.iter()),
+            EarlyRead::Failed => self.stop_searching(Got::Unavailable, State::Unleased),
+        }
+        (self.call.reader.streaks).count(self.call.template, self.needs_only_a_lease());
+    }
+
+    fn take_in<'r>(&mut self, readings: impl Iterator<Item = &'r Reading>) {
+        let (call, purpose, optional) = (&self.call, Purpose::Load, self.optional);
+        let fetch = Fetch {
+            call,
+            purpose,
+            optional,
+        };
+        let (related, take) = (&mut Related::default(), taking(call, purpose));
+        fetch.take_in(readings, &mut self.stamps, &mut self.slots, related, take);
+    }
+
     /// Serves what is cached or is being loaded by others, and leases what it can of the rest.
     pub async fn search(&mut self) {
         let (reader, options) = (self.call.reader, self.call.options);
-        let arrived = reader.loads.next_number();
         let mut purpose = options
             .snapshot
             .as_ref()
@@ -89,13 +115,10 @@ impl<'a> Lookup<'a> {
         match Mode::current() {
             Mode::Bypass => self.stop_searching(Got::Bypass, State::Alone),
             Mode::Reload => Box::pin(self.evict_unread()).await,
-            Mode::Normal => {
-                let is_picked = options.audited.unwrap_or_else(|| reader.picks_for_audit());
-                match is_picked && options.auditable && purpose == Purpose::Load {
-                    true => purpose = Purpose::Audit,
-                    false => self.read_near(),
-                }
+            Mode::Normal if self.call.is_picked_for_audit && purpose == Purpose::Load => {
+                purpose = Purpose::Audit;
             }
+            Mode::Normal => self.read_near(),
         }
         let is_one_key = matches!(&self.slots[..], [slot] if slot.is_unread());
         // Boxed, to keep all that a hit does not need out of its future.
@@ -110,7 +133,7 @@ impl<'a> Lookup<'a> {
         }
         if self.leases.is_none() && !self.is_complete() {
             match is_plain(&self.call) {
-                true => Box::pin(self.lease_or_wait(arrived, purpose)).await,
+                true => Box::pin(self.lease_or_wait(purpose)).await,
                 false => Box::pin(self.lease_in_transaction()).await,
             }
         }
@@ -187,8 +210,8 @@ impl<'a> Lookup<'a> {
     }
 
     fn read_near(&mut self) {
-        let (reader, options) = (self.call.reader, self.call.options);
-        if reader.near.is_none() || !options.near || options.missed_near {
+        let reader = self.call.reader;
+        if !self.call.has_near_cache_to_ask() {
             return;
         }
         for place in 0..self.slots.len() {
@@ -209,20 +232,13 @@ impl<'a> Lookup<'a> {
             return;
         }
         let (call, optional) = (&self.call, self.optional);
-        let take = |slot: &mut Slot<'_>, fetched| match fetched {
-            Fetched::Hit(hit) if purpose == Purpose::FallBack => {
-                serve(call, slot, hit, Got::Fallback)
-            }
-            Fetched::Hit(hit) => serve(call, slot, hit, Got::Hit),
-            Fetched::Miss(state, reloading) => (slot.state, slot.reloading) = (state, reloading),
-        };
         let fetch = Fetch {
             call,
             purpose,
             optional,
         };
         if fetch
-            .run(&mut self.stamps, &mut self.slots, take)
+            .run(&mut self.stamps, &mut self.slots, taking(call, purpose))
             .await
             .is_none()
         {
@@ -261,6 +277,15 @@ impl<'a> Lookup<'a> {
             };
             (self.call).report(Event::Get(got), slot.key, None, Some(self.call.began));
         }
+    }
+}
+
+/// Gives a slot the state that follows from what was fetched.
+fn taking(call: &Call<'_>, purpose: Purpose) -> impl Fn(&mut Slot<'_>, Fetched) {
+    move |slot, fetched| match fetched {
+        Fetched::Hit(hit) if purpose == Purpose::FallBack => serve(call, slot, hit, Got::Fallback),
+        Fetched::Hit(hit) => serve(call, slot, hit, Got::Hit),
+        Fetched::Miss(state, reloading) => (slot.state, slot.reloading) = (state, reloading),
     }
 }
 
