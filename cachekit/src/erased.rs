@@ -2,10 +2,11 @@
 
 use std::any::{Any, TypeId, type_name};
 use std::borrow::Cow;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::key::Key;
+use crate::once_map::OnceMap;
 use crate::value::{self, Unstorable, Value};
 use crate::version::Version;
 
@@ -14,6 +15,7 @@ pub(crate) type Erased = dyn Any + Send + Sync;
 /// A decoded value. `None` is a row that does not exist.
 pub(crate) type Cached = Option<Arc<Erased>>;
 
+#[inline]
 pub(crate) fn unerase<V: Value>(cached: Cached) -> Option<V> {
     cached?.downcast().ok().map(Arc::unwrap_or_clone)
 }
@@ -146,7 +148,6 @@ impl<V: Value> ValueType for Hooks<V> {
 }
 
 fn cached_fingerprint(id: TypeId, probe: fn() -> u64) -> u64 {
-    static FINGERPRINTS: LazyLock<papaya::HashMap<TypeId, u64, foldhash::fast::RandomState>> =
-        LazyLock::new(papaya::HashMap::default);
-    *FINGERPRINTS.pin().get_or_insert_with(id, probe)
+    static FINGERPRINTS: OnceMap<TypeId, u64> = OnceMap::new();
+    *FINGERPRINTS.get_or_insert_with(id, probe)
 }

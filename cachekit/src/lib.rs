@@ -66,6 +66,7 @@ pub mod backend;
 
 mod memory;
 mod observe;
+mod once_map;
 
 mod client;
 mod near;
@@ -84,6 +85,7 @@ mod cache;
 #[path = "private/mod.rs"]
 pub mod __private;
 mod check;
+mod few;
 mod handle;
 mod macros;
 #[cfg(feature = "__sqlx")]

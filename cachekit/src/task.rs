@@ -8,6 +8,8 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{Either, join_all};
 use tokio::runtime::{Builder, Handle};
 use tokio::task::{AbortHandle, unconstrained};
 use tracing::{Instrument, Span, instrument::WithSubscriber};
@@ -58,6 +60,19 @@ impl<T: Send> Drop for ToCompletion<T> {
     fn drop(&mut self) {
         if let Some(work) = self.0.take() {
             spawn(work);
+        }
+    }
+}
+
+/// Runs `futures` at the same time. A lone one needs no allocation.
+pub(crate) fn together<F: Future<Output = ()>>(
+    mut futures: impl Iterator<Item = F>,
+) -> impl Future<Output = ()> {
+    match (futures.next(), futures.next()) {
+        (Some(only), None) => Either::Left(only),
+        (first, second) => {
+            let all = first.into_iter().chain(second).chain(futures);
+            Either::Right(join_all(all).map(drop))
         }
     }
 }

@@ -93,23 +93,21 @@ async fn callers_that_gave_up_on_a_frozen_server_leave_nothing_behind() {
     let tasks = live_tasks();
 
     redis.freeze();
-    // Whatever is kept of a caller keeps its key, and so a count of this.
-    let witness: std::sync::Arc<[u8]> = b"key".as_slice().into();
     let mut callers = Vec::new();
-    for _ in 0..100_000 {
-        let mut caller = backend.read(vec![bytes::Bytes::from_owner(witness.clone())]);
+    for n in 0..100_000 {
+        let mut caller = backend.read(vec![format!("key:{n}").into()]);
         assert!(poll!(&mut caller).is_pending());
         callers.push(caller);
         tokio::task::coop::consume_budget().await;
     }
     drop(callers);
-    let kept = || std::sync::Arc::strong_count(&witness) - 1;
-    assert!(kept() <= 4096 + 32 * 256 + 1, "{} are kept", kept());
 
     redis.thaw();
-    eventually("the queue empties", || async { kept() == 0 }).await;
     ping(&backend).await.unwrap();
     assert_eq!((live_tasks(), link.accepted_connections()), (tasks, 2));
+    // Whatever was kept of a caller has been sent or dropped by now.
+    let sent = redis.info::<u64>("keyspace_misses").await.unwrap();
+    assert!(sent <= 2048 + 32 * 256 + 100, "{sent} were sent");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

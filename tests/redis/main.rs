@@ -12,6 +12,8 @@ mod heads;
 mod large_values;
 mod migrations;
 mod near;
+mod plain;
+mod queued;
 mod repairs;
 mod reply_shapes;
 mod report;

@@ -1,8 +1,7 @@
 //! What only a real server can do to the script: run out of memory, forget it, hold other data.
 
 use cachekit::backend::{Action, Backend, Floor, NewValue, Reply};
-use cachekit_redis::RedisBackend;
-use cachekit_tests::{Proxy, Redis, eventually};
+use cachekit_tests::Redis;
 
 use crate::support::*;
 
@@ -92,58 +91,6 @@ async fn each_step_of_a_long_batch_sees_one_time() {
         let term = lease.deadline - lease.token.minted / 1000;
         assert_eq!(u128::from(term), LONG.as_millis());
     }
-}
-
-/// Takes leases until one needs no script.
-async fn until_leases_are_plain(redis: &Redis, backend: &RedisBackend) {
-    eventually("a lease is a plain command", || async {
-        let key = fastrand::u64(..).to_string();
-        let scripts = calls(redis, "evalsha").await;
-        assert!(matches!(
-            apply(backend, &key, lease()).await,
-            Reply::Leased(_)
-        ));
-        calls(redis, "evalsha").await == scripts
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_plain_lease_that_is_refused_gets_the_scripts_answer() {
-    let redis = Redis::start().await;
-    let backend = open(&redis.url());
-    apply(&backend, "fenced", fence(1)).await;
-    until_leases_are_plain(&redis, &backend).await;
-    assert_eq!(apply(&backend, "fenced", lease()).await, Reply::Fenced);
-    until_leases_are_plain(&redis, &backend).await;
-    redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
-    assert_eq!(apply(&backend, "new", lease()).await, Reply::NoRoom);
-}
-
-#[tokio::test]
-async fn a_plain_lease_that_is_sent_again_brings_back_no_token() {
-    let redis = Redis::start().await;
-    let link = Proxy::to(redis.port());
-    let (backend, writer) = (open(&link.reroute(&redis.url())), open(&redis.url()));
-    until_leases_are_plain(&redis, &backend).await;
-    link.hold_replies();
-    let first = async {
-        eventually("the lease lands", || redis.query(&["EXISTS", "key"])).await;
-        let Reply::Held { token, .. } = apply(&writer, "key", lease()).await else {
-            panic!("expected a lease at the key");
-        };
-        apply(&writer, "key", evict(None)).await;
-        link.close_connections();
-        link.heal();
-        token
-    };
-    let (reply, token) = tokio::join!(apply(&backend, "key", lease()), first);
-    assert!(matches!(reply, Reply::Leased(lease) if lease.token != token));
-    let value = value(1);
-    assert_eq!(
-        apply(&writer, "key", Action::Fill { token, value }).await,
-        Reply::Lost
-    );
 }
 
 #[tokio::test]

@@ -107,7 +107,7 @@ impl Expansion<'_> {
             || self.body_names_dependencies();
         let variant = self.variant();
         let read = quote_spanned! {span=>
-            #private::Read { key: #built, tags: &[#(#tags),*], names_dependencies: #names_dependencies, schema: #schema, near: #near, variant: #variant, bypass: #bypass }
+            #private::Read { key: &#built, tags: &[#(#tags),*], names_dependencies: #names_dependencies, schema: #schema, near: #near, variant: #variant, bypass: #bypass }
         };
         let begin = match options.cache {
             Some(_) => {

@@ -6,14 +6,13 @@ use std::task::Poll;
 use std::time::Instant;
 
 use cachekit::backend::{BackendError, BackendErrorKind};
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 
 use super::identity::is_a_replica;
-use super::info::server_time;
 use super::{Connection, HEARTBEAT, Info};
-use crate::transport::Driver;
+use crate::transport::{Driver, server_time};
 
 /// Ends only when its connection must.
 pub(super) type Check = BoxFuture<'static, Result<Infallible, BackendError>>;
@@ -29,8 +28,7 @@ pub(super) fn supervise<const N: usize>(
         if let Poll::Ready(Some(Err(cause))) = checks.poll_next_unpin(cx) {
             return Poll::Ready(cause);
         }
-        let mut polls = drivers.iter_mut().map(|driver| driver.poll_unpin(cx));
-        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+        Driver::poll_all(&mut drivers, cx)
     })
 }
 

@@ -8,13 +8,13 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Connector;
 use super::eras::Sighting;
-use super::info::{Info, server_time};
+use super::info::Info;
 use super::socket::Socket;
 use super::socket::likely_cause_of_close;
 use crate::config::{Address, Config, Topology};
 use crate::error::Failure;
 use crate::resp::Value;
-use crate::transport::{ServerTime, Transport};
+use crate::transport::{ServerTime, Transport, server_time};
 
 /// What stays the same for as long as a connection lives.
 pub(super) struct Identity {
@@ -42,6 +42,7 @@ impl Identity {
         };
         let ((server, replication, time), is_direct) = socket.drive(both).await?;
         transport.clock.correct(asked, time);
+        transport.plain.set_has_ifeq(server.has_ifeq());
         check_usable(&connector.config, &transport.address, &server, &replication)?;
         let route = socket.find_route(connector, (&server, &replication), is_direct);
         transport.set_route(route.await?);

@@ -1,7 +1,6 @@
 //! The replies in which a server describes itself.
 
 use crate::resp::Value;
-use crate::transport::ServerTime;
 
 /// The text that `INFO` and `CLUSTER INFO` return.
 pub(crate) struct Info(String);
@@ -35,14 +34,24 @@ impl Info {
 
     /// The release of Redis that the server is, or claims to match.
     pub fn redis_version(&self) -> Vec<u32> {
-        let version = self.get("redis_version").unwrap_or_default();
-        version.split('.').map_while(|n| n.parse().ok()).collect()
+        numbers(self.get("redis_version").unwrap_or_default())
     }
 
     /// Other products may claim an older release than their commands are from.
     pub fn is_too_old(&self) -> bool {
         let version = self.redis_version();
         self.product().0 == "Redis" && !version.is_empty() && version[..] < [6, 2][..]
+    }
+
+    /// Whether `SET` takes `IFEQ`.
+    pub fn has_ifeq(&self) -> bool {
+        let (product, version) = self.product();
+        let version = numbers(version);
+        match product {
+            "Redis" => version[..] >= [8, 4][..],
+            "Valkey" => version[..] >= [8, 1][..],
+            _ => false,
+        }
     }
 
     pub fn replication_id(&self) -> Option<&str> {
@@ -63,10 +72,6 @@ impl Info {
     }
 }
 
-/// From the reply to `TIME`.
-pub(super) fn server_time(reply: &Value) -> Option<ServerTime> {
-    let [seconds, micros] = reply.list()? else {
-        return None;
-    };
-    Some((seconds.number()?, micros.number()?))
+fn numbers(version: &str) -> Vec<u32> {
+    version.split('.').map_while(|n| n.parse().ok()).collect()
 }

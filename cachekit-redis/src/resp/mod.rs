@@ -71,6 +71,7 @@ pub(crate) fn begin_command(out: &mut Vec<u8>, words: usize) {
     put_length(out, b'*', words);
 }
 
+#[inline]
 pub(crate) fn put_word(out: &mut Vec<u8>, word: &[u8]) {
     put_joined(out, &[word]);
 }
@@ -89,7 +90,17 @@ pub(crate) fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     put_word(out, itoa::Buffer::new().format(number).as_bytes());
 }
 
+#[inline]
 fn put_length(out: &mut Vec<u8>, kind: u8, length: usize) {
+    let digit = |place: usize| b'0' + (length / place % 10) as u8;
+    match length {
+        ..10 => out.extend_from_slice(&[kind, digit(1), b'\r', b'\n']),
+        10..100 => out.extend_from_slice(&[kind, digit(10), digit(1), b'\r', b'\n']),
+        _ => put_long_length(out, kind, length),
+    }
+}
+
+fn put_long_length(out: &mut Vec<u8>, kind: u8, length: usize) {
     out.push(kind);
     out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
     out.extend_from_slice(b"\r\n");

@@ -21,15 +21,12 @@ pub(super) struct Batches {
     /// Each with the number of its commands.
     sent: VecDeque<(Group, usize)>,
     in_flight: Load,
+    pub calls_in_flight: usize,
     /// Those that have arrived for the first of `sent`.
     replies: Vec<Value>,
 }
 
 impl Batches {
-    pub fn is_waiting_for_replies(&self) -> bool {
-        !self.sent.is_empty()
-    }
-
     pub fn keys_in_flight(&self) -> usize {
         self.in_flight.keys
     }
@@ -51,6 +48,7 @@ impl Batches {
         }
         self.in_flight.keys += group.load.keys;
         self.in_flight.bytes += group.load.bytes;
+        self.calls_in_flight += group.calls;
         self.sent.push_back((group, commands));
     }
 
@@ -78,6 +76,7 @@ impl Batches {
         (group.finish(&mut self.replies, transport)).ok_or_else(unexpected)?;
         self.in_flight.keys -= group.load.keys;
         self.in_flight.bytes -= group.load.bytes;
+        self.calls_in_flight -= group.calls;
         self.replies.clear();
         self.sent.pop_front();
         Ok(())

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use cachekit::backend::Millis;
 
+use crate::resp::Value;
+
 /// The reply to `TIME`: seconds and microseconds.
 pub(crate) type ServerTime = (u64, u64);
 
@@ -35,6 +37,14 @@ impl Clock {
         self.lag.store(highest - offset, Relaxed);
     }
 
+    /// The estimate is no earlier than `time` from now on.
+    pub fn has_passed(&self, time: ServerTime) {
+        let lowest = micros(time).saturating_sub(self.micros_at(Instant::now()));
+        if lowest > self.offset.load(Relaxed) {
+            self.offset.fetch_max(lowest, Relaxed);
+        }
+    }
+
     pub fn now(&self) -> Millis {
         self.now_micros() / 1000
     }
@@ -51,6 +61,14 @@ impl Clock {
     fn micros_at(&self, moment: Instant) -> u64 {
         moment.saturating_duration_since(self.origin).as_micros() as u64
     }
+}
+
+/// From the reply to `TIME`.
+pub(crate) fn server_time(reply: &Value) -> Option<ServerTime> {
+    let [seconds, micros] = reply.list()? else {
+        return None;
+    };
+    Some((seconds.number()?, micros.number()?))
 }
 
 fn micros((seconds, micros): ServerTime) -> u64 {

@@ -12,13 +12,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use super::Transport;
 use super::batch::Batches;
 use super::group::BATCH_BYTES;
+use super::pace::Pace;
 use crate::error::{closed, not_redis, unreachable};
 use crate::resp::{Decoder, Malformed, Value};
 use crate::tracking::Tracking;
 
-/// The next call waits for others to join it only after a write for more callers than this. With
-/// fewer, sending at once is faster than sharing a command.
-const MANY_CALLERS: usize = 16;
 /// See [`Driver::waits_for_replies`].
 const MANY_KEYS: usize = 8;
 const SHORT_ROUND_TRIP: Duration = Duration::from_millis(1);
@@ -41,8 +39,8 @@ pub(crate) struct Driver {
     /// How much of `output` the stream has taken.
     written: usize,
     needs_flush: bool,
-    had_many_callers: bool,
-    has_yielded: bool,
+    /// The first of several drivers keeps the pace for all.
+    pace: Pace,
 }
 
 impl Driver {
@@ -60,8 +58,7 @@ impl Driver {
             output: Vec::new(),
             written: 0,
             needs_flush: false,
-            had_many_callers: false,
-            has_yielded: false,
+            pace: Pace::default(),
         }
     }
 
@@ -88,11 +85,55 @@ impl Driver {
         }
     }
 
-    /// Writes calls until none is left, or the stream or the server has enough.
-    fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+    /// Runs `drivers` until the first of them ends. They write at the same moments, so that their
+    /// server wakes once for all of them.
+    pub fn poll_all<const N: usize>(
+        drivers: &mut [Self; N],
+        cx: &mut Context<'_>,
+    ) -> Poll<BackendError> {
+        for driver in drivers.iter_mut() {
+            if let Err(cause) = driver.receive(cx) {
+                return Poll::Ready(driver.end(cause));
+            }
+        }
+        loop {
+            // `None` for a driver that can take no calls now.
+            let (mut waiting, mut in_flight) = ([None; N], 0);
+            for (driver, waiting) in drivers.iter_mut().zip(&mut waiting) {
+                match driver.send(cx) {
+                    Ok(is_free) => *waiting = is_free.then(|| driver.transport.queue.calls()),
+                    Err(error) => {
+                        let cause = unreachable(&driver.transport.address, &error);
+                        return Poll::Ready(driver.end(cause));
+                    }
+                }
+                in_flight += driver.batches.calls_in_flight;
+            }
+            let all_waiting = waiting.iter().flatten().sum();
+            let more = drivers[0].pace.calls_to_await(all_waiting, in_flight, cx);
+            let mut has_work = false;
+            for (driver, waiting) in drivers.iter_mut().zip(waiting) {
+                let queue = &driver.transport.queue;
+                match waiting {
+                    Some(1..) if more == 0 => queue.take(&mut driver.batches.unsent),
+                    Some(waiting) if more > 0 && queue.poll_has(waiting + more, cx).is_ready() => {
+                        queue.take(&mut driver.batches.unsent);
+                    }
+                    _ => continue,
+                }
+                has_work = true;
+            }
+            if !has_work {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    /// Writes the groups that it has taken. Returns whether it is ready for more.
+    fn send(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
         while self.poll_output(cx)?.is_ready() && self.batches.has_room() {
-            if self.batches.unsent.is_empty() && self.poll_calls(cx).is_pending() {
-                break;
+            if self.batches.unsent.is_empty() {
+                return Ok(!self.waits_for_replies());
             }
             while !self.batches.unsent.is_empty()
                 && self.batches.has_room()
@@ -101,28 +142,13 @@ impl Driver {
                 self.batches.write_next(&mut self.output, &self.transport);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
-    /// Takes the queue's calls. With other callers about, it first lets those that are ready to run
-    /// join in. A lone caller never waits.
-    fn poll_calls(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let queue = &self.transport.queue;
-        if self.waits_for_replies() {
-            self.has_yielded = false;
-            return Poll::Pending;
-        }
-        if !std::mem::take(&mut self.has_yielded) {
-            std::task::ready!(queue.poll_has_calls(cx));
-            if self.had_many_callers || self.batches.is_waiting_for_replies() {
-                self.has_yielded = true;
-                // Its first poll has this task woken once the thread has run its other tasks.
-                _ = pin!(tokio::task::yield_now()).poll(cx);
-                return Poll::Pending;
-            }
-        }
-        self.had_many_callers = queue.take(&mut self.batches.unsent) > MANY_CALLERS;
-        Poll::Ready(())
+    fn end(&mut self, cause: BackendError) -> BackendError {
+        self.transport.queue.end(cause.clone());
+        self.batches = Batches::default();
+        cause
     }
 
     /// A cluster divides the callers among its nodes, and so into many small writes. At a node that
@@ -158,16 +184,7 @@ impl Future for Driver {
     type Output = BackendError;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<BackendError> {
-        let cause = match self.receive(cx) {
-            Err(cause) => cause,
-            Ok(()) => match self.send(cx) {
-                Err(error) => unreachable(&self.transport.address, &error),
-                Ok(()) => return Poll::Pending,
-            },
-        };
-        self.transport.queue.end(cause.clone());
-        self.batches = Batches::default();
-        Poll::Ready(cause)
+        Self::poll_all(std::array::from_mut(&mut *self), cx)
     }
 }
 

@@ -6,6 +6,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::answers::{Answerer, Outcome};
 use super::ask::Ask;
+use super::fills::{Fills, PlainFill};
 use super::leases::{Leases, PlainLease};
 use super::reads::Reads;
 use super::steps::Steps;
@@ -18,6 +19,9 @@ pub(crate) const BATCH_KEYS: usize = if cfg!(test) { 4 } else { 256 };
 /// Nor once it is expected to move this many bytes of values.
 pub(crate) const BATCH_BYTES: usize = 256 * 1024;
 
+/// What a call holds for its values, if they are large.
+pub(super) type Room = Option<OwnedSemaphorePermit>;
+
 /// With `asking`, a cluster node has redirected the call here.
 pub(super) enum Call<'a> {
     Read {
@@ -26,13 +30,13 @@ pub(super) enum Call<'a> {
         asking: bool,
     },
     Lease(PlainLease<'a>),
+    Fill(PlainFill<'a>, Room),
     Apply {
         steps: &'a [Step],
         asking: bool,
         /// The server has said that it lacks the script.
         with_source: bool,
-        /// For its large values.
-        room: Option<OwnedSemaphorePermit>,
+        room: Room,
     },
     Ask(Box<Ask>),
 }
@@ -49,18 +53,20 @@ pub(super) struct Group {
     pub load: Load,
     /// How many keys or steps its calls have.
     pub places: usize,
+    pub calls: usize,
     commands: Commands,
 }
 
 enum Commands {
     Reads(Reads),
     Leases(Leases),
+    Fills(Fills),
     Steps(Steps),
     Ask(Box<Ask>),
 }
 
 impl Call<'_> {
-    pub const KINDS: usize = 4;
+    pub const KINDS: usize = 5;
 
     /// Calls of the same kind may share a group. `None` if it needs one of its own.
     pub fn kind(&self, transport: &Transport) -> Option<usize> {
@@ -68,6 +74,7 @@ impl Call<'_> {
             Self::Read { asking: true, .. } | Self::Ask(_) => None,
             Self::Read { part, .. } => Some(usize::from(*part == Part::Head)),
             Self::Lease(_) => Some(2),
+            Self::Fill(..) => transport.mixes_keys().then_some(4),
             Self::Apply { asking, .. } => (transport.mixes_keys() && !asking).then_some(3),
         }
     }
@@ -77,6 +84,7 @@ impl Call<'_> {
             Self::Read { keys, part, .. } => (keys.len(), keys.len() * transport.size_of(*part)),
             Self::Apply { steps, .. } => (2 * steps.len(), payload_len(steps)),
             Self::Lease(_) => (2, 0),
+            Self::Fill(fill, _) => (2, fill.value.body.len()),
             Self::Ask(_) => (1, 0),
         };
         Load { keys, bytes }
@@ -89,11 +97,13 @@ impl Group {
             answerer: Answerer::default(),
             load,
             places: 0,
+            calls: 0,
             commands,
         };
         let empty = match call {
             Call::Read { part, asking, .. } => Commands::Reads(Reads::new(part, asking)),
             Call::Lease(_) => Commands::Leases(Leases::default()),
+            Call::Fill(..) => Commands::Fills(Fills::default()),
             Call::Apply { asking, .. } => Commands::Steps(Steps::new(asking)),
             Call::Ask(ask) => return with(Commands::Ask(ask), load),
         };
@@ -113,6 +123,9 @@ impl Group {
         self.places += match (&mut self.commands, call) {
             (Commands::Reads(reads), Call::Read { keys, .. }) => reads.add(keys),
             (Commands::Leases(leases), Call::Lease(lease)) => leases.add(lease),
+            (Commands::Fills(fills), Call::Fill(fill, room)) => {
+                fills.add(fill, room.take(), transport)
+            }
             (
                 Commands::Steps(all),
                 Call::Apply {
@@ -135,6 +148,7 @@ impl Group {
                 reads.write(out, transport)
             }
             Commands::Leases(leases) => leases.write(out, transport),
+            Commands::Fills(fills) => fills.write(out, transport),
             Commands::Steps(steps) => steps.write(out, transport),
             Commands::Ask(ask) => ask.write(out),
         }
@@ -145,6 +159,7 @@ impl Group {
         let outcome = match &mut self.commands {
             Commands::Reads(reads) => reads.finish(replies, transport)?,
             Commands::Leases(leases) => leases.finish(replies, transport)?,
+            Commands::Fills(fills) => fills.finish(replies, transport)?,
             Commands::Steps(steps) => steps.finish(replies, transport)?,
             Commands::Ask(ask) => ask
                 .finish(replies)

@@ -9,9 +9,12 @@ mod ask;
 mod batch;
 mod clock;
 mod driver;
+mod fills;
 mod group;
 mod key_list;
 mod leases;
+mod pace;
+mod plain;
 mod queue;
 mod reads;
 mod route;
@@ -25,7 +28,7 @@ use std::task::Poll;
 
 use bytes::Bytes;
 use cachekit::backend::{Batch, Progress, Reading, Reply, Request, Step, Ticket, Waiter};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 use self::answers::Outcome;
 use self::ask::Ask;
@@ -33,13 +36,15 @@ use self::batch::BYTES_IN_FLIGHT;
 #[cfg(test)]
 pub(crate) use self::batch::KEYS_IN_FLIGHT;
 use self::clock::Clock;
-pub(crate) use self::clock::ServerTime;
+pub(crate) use self::clock::{ServerTime, server_time};
 pub(crate) use self::driver::{Driver, Stream};
+use self::fills::PlainFill;
 pub(crate) use self::group::BATCH_BYTES;
 #[cfg(test)]
 pub(crate) use self::group::BATCH_KEYS;
-use self::group::Call;
-use self::leases::{LeasesToSkip, PlainLease};
+use self::group::{Call, Room};
+use self::leases::PlainLease;
+use self::plain::Plain;
 use self::queue::{Joined, NotJoined, Queue};
 pub(crate) use self::route::Route;
 pub(crate) use self::traffic::Traffic;
@@ -69,7 +74,7 @@ pub(crate) struct Transport {
     value_size: AtomicUsize,
     /// The next script is to be sent with its source.
     lacks_script: AtomicBool,
-    leases_to_skip: LeasesToSkip,
+    pub plain: Plain,
     queue: Queue,
     /// One permit for each byte of the large values that are queued or in flight.
     room: Arc<Semaphore>,
@@ -86,7 +91,7 @@ impl Transport {
             route: OnceLock::new(),
             value_size: AtomicUsize::new(0),
             lacks_script: AtomicBool::new(false),
-            leases_to_skip: LeasesToSkip::default(),
+            plain: Plain::new(),
             queue: Queue::new(),
             room: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)),
         }
@@ -165,18 +170,18 @@ impl Transport {
                 part: Part::Whole,
                 asking: false,
             },
-            Request::Apply(steps) => match PlainLease::of(steps, self) {
-                Some(lease) => Call::Lease(lease),
-                None => Call::Apply {
+            Request::Apply(steps) => {
+                let room = match room_for(steps) {
+                    Some(bytes) => Some(self.room.clone().try_acquire_many_owned(bytes).ok()?),
+                    None => None,
+                };
+                (self.plain_call(steps, room)).unwrap_or_else(|room| Call::Apply {
                     steps,
                     asking: false,
                     with_source: false,
-                    room: match room_for(steps) {
-                        Some(bytes) => Some(self.room.clone().try_acquire_many_owned(bytes).ok()?),
-                        None => None,
-                    },
-                },
-            },
+                    room,
+                })
+            }
         };
         let waiter = (waiter.waker, Some(waiter.late_at));
         let joined = self.queue.join(call, waiter, None, self).ok()?;
@@ -205,8 +210,12 @@ impl Transport {
     }
 
     pub async fn apply(&self, steps: &[Step], asking: bool) -> Result<Vec<Reply>, Failure> {
-        if let Some(lease) = PlainLease::of(steps, self).filter(|_| !asking) {
-            let joined = self.call(Call::Lease(lease)).await?;
+        let plain = self.plain_call(steps, None).ok().filter(|_| !asking);
+        if let Some(mut call) = plain {
+            if let Call::Fill(_, room) = &mut call {
+                *room = self.wait_for_room(steps).await;
+            }
+            let joined = self.call(call).await?;
             if let Some(reply) = joined.answers.reply(joined.places.start) {
                 return Ok(vec![reply]);
             }
@@ -219,16 +228,29 @@ impl Transport {
         }
     }
 
+    /// Gives `room` back if `steps` are for the script.
+    fn plain_call<'a>(&self, steps: &'a [Step], room: Room) -> Result<Call<'a>, Room> {
+        if let Some(lease) = PlainLease::of(steps, self) {
+            return Ok(Call::Lease(lease));
+        }
+        match PlainFill::of(steps, self) {
+            Some(fill) => Ok(Call::Fill(fill, room)),
+            None => Err(room),
+        }
+    }
+
+    async fn wait_for_room(&self, steps: &[Step]) -> Room {
+        let bytes = room_for(steps)?;
+        self.room.clone().acquire_many_owned(bytes).await.ok()
+    }
+
     async fn run_script(
         &self,
         steps: &[Step],
         asking: bool,
         with_source: bool,
     ) -> Result<Vec<Reply>, Failure> {
-        let mut room: Option<OwnedSemaphorePermit> = None;
-        if let Some(bytes) = room_for(steps) {
-            room = self.room.clone().acquire_many_owned(bytes).await.ok();
-        }
+        let room = self.wait_for_room(steps).await;
         let call = Call::Apply {
             steps,
             asking,

@@ -35,8 +35,9 @@ struct State {
     open: [Option<u16>; Call::KINDS],
     calls: u16,
     turns_taken: u16,
-    /// The driver, while it waits for a call.
+    /// The driver, while it waits for `calls` to reach `awaited_calls`.
     driver: Option<Waker>,
+    awaited_calls: u16,
     ended: Option<Box<BackendError>>,
 }
 
@@ -103,10 +104,11 @@ impl Queue {
                 (place, 0)
             }
         };
-        let group = &state.groups[place];
+        let group = &mut state.groups[place];
+        group.calls += 1;
         let (answers, places) = (Arc::clone(&group.answerer.0), first..group.places);
         let (call, late_at) = answers.add_call(waker, late_at);
-        let driver = state.driver.take();
+        let driver = (state.driver).take_if(|_| state.calls >= state.awaited_calls);
         drop(guard);
         if let Some(driver) = driver {
             driver.wake();
@@ -121,9 +123,15 @@ impl Queue {
         })
     }
 
-    pub fn poll_has_calls(&self, cx: &Context<'_>) -> Poll<()> {
+    pub fn calls(&self) -> usize {
+        self.state.lock().calls.into()
+    }
+
+    /// Ready if it has that many calls, or is full. If not, the task is woken when it is.
+    pub fn poll_has(&self, calls: usize, cx: &Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
-        if state.calls > 0 {
+        state.awaited_calls = calls.min(QUEUE_LEN) as u16;
+        if state.calls >= state.awaited_calls {
             return Poll::Ready(());
         }
         if !(state.driver.as_ref()).is_some_and(|driver| driver.will_wake(cx.waker())) {
@@ -132,20 +140,17 @@ impl Queue {
         Poll::Pending
     }
 
-    /// Moves every group into `empty`, and returns the number of their calls.
-    pub fn take(&self, empty: &mut VecDeque<Group>) -> usize {
+    /// Moves every group into `empty`.
+    pub fn take(&self, empty: &mut VecDeque<Group>) {
         let mut state = self.state.lock();
         mem::swap(&mut state.groups, empty);
         state.open = Default::default();
-        let (calls, turns) = (
-            mem::take(&mut state.calls),
-            mem::take(&mut state.turns_taken),
-        );
+        state.calls = 0;
+        let turns = mem::take(&mut state.turns_taken);
         drop(state);
         if turns > 0 {
             self.turns.add_permits(turns.into());
         }
-        calls.into()
     }
 
     /// Drops the calls that are here and all later ones. The first cause stands.

@@ -207,7 +207,7 @@ impl Cache {
     #[inline]
     pub fn begin<V: Value, R: Returned<V>>(
         &self,
-        key: Key,
+        key: &Key,
         tags: &[Key],
         (schema, names_dependencies): (u32, bool),
         near: bool,
@@ -232,7 +232,9 @@ impl Cache {
         if let Some(hit) = hit {
             return ControlFlow::Break(hit);
         }
-        let mut entry = self.entry(key).schema(schema).near(near).variant(variant);
+        let mut entry = self.entry(key.clone());
+        (entry.options.schema, entry.options.near) = (schema, near);
+        entry.options.variant = variant;
         entry.options.tags = tags.to_vec();
         (entry.options.audited, entry.options.missed_near) = (Some(audited), !audited);
         ControlFlow::Continue(entry)

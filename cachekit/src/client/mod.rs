@@ -120,7 +120,7 @@ impl Client {
     }
 
     pub async fn apply(&self, caller: Caller, steps: &[Step]) -> Result<Replies, BackendError> {
-        let queue = |waker: &Waker| self.queue_steps(caller, steps, waker);
+        let queue = |waker: &Waker| self.queue_steps(caller, steps, waker, Instant::now());
         let queued = answered_or_late(queue).await;
         match queued.as_ref().and_then(Queued::replies) {
             Some(replies) => Ok(replies),
@@ -150,9 +150,15 @@ impl Client {
         replies.map(Replies::from_vec)
     }
 
-    pub fn queue_steps(&self, caller: Caller, steps: &[Step], waker: &Waker) -> Option<Queued> {
+    pub fn queue_steps(
+        &self,
+        caller: Caller,
+        steps: &[Step],
+        waker: &Waker,
+        now: Instant,
+    ) -> Option<Queued> {
         (!steps.is_empty() && chunk_len(steps) == steps.len()).then_some(())?;
-        self.queue(caller, Request::Apply(steps), waker, Instant::now())
+        self.queue(caller, Request::Apply(steps), waker, now)
     }
 
     /// Has the backend add one call to its batches, if it can at once.

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::HashMap;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
 use super::{Eviction, Evictor, Serving, Target};
 use crate::backend::{Action, BackendError, NewValue, Reply, WriteThrough};
 use crate::client::{CHUNK_KEYS, Caller, Replies};
 use crate::protocol::nonce;
+use crate::task::together;
 
 /// A fence is renewed this many times in each of its terms.
 pub(super) const RENEWALS: u32 = 3;
@@ -64,9 +65,9 @@ pub(super) fn release_all(fences: &mut [Fence], value: Option<NewValue>) -> BoxF
         for round in 1..=MOST_ROUNDS {
             // One in doubt is lifted first, since that evicts in a single call.
             let lapsed = unreleased(fences).filter(|fence| !fence.stands() && !fence.is_in_doubt);
-            join_all(lapsed.map(Fence::raise_or_give_up)).await;
+            together(lapsed.map(Fence::raise_or_give_up)).await;
             wait_for_near_caches(fences).await;
-            join_all(unreleased(fences).map(|fence| fence.lift(value.take(), round))).await;
+            together(unreleased(fences).map(|fence| fence.lift(value.take(), round))).await;
             if unreleased(fences).next().is_none() {
                 return;
             }
@@ -114,6 +115,8 @@ impl Fence {
                 places.extend(unlisted.map(|(target, place)| (target.name.clone(), place)));
                 let place = places.get(&name).copied().unwrap_or_else(|| {
                     self.raised = None;
+                    self.targets
+                        .reserve_exact(usize::from(self.targets.is_empty()));
                     self.targets.push(Target::new(name, eviction.origin));
                     self.targets.len() - 1
                 });

@@ -14,8 +14,9 @@ use super::renewed::Renewed;
 use super::{Addressed, Due, Target};
 use crate::backend::{BackendError, NewValue, Reply};
 use crate::client::Caller;
+use crate::few::few;
 use crate::observe::{Event, Evicted};
-use crate::task::{is_blocking, to_completion};
+use crate::task::{is_blocking, to_completion, together};
 
 /// One write's fences, in every cache that it writes to. However they end, nothing stays stale.
 pub(crate) struct Fences {
@@ -83,11 +84,12 @@ impl Fences {
             let is_this = |other: &_| Arc::ptr_eq(other, &evictor);
             let known = self.each.iter().position(|fence| is_this(&fence.evictor));
             let place = known.unwrap_or_else(|| {
+                self.each.reserve_exact(1);
                 self.each.push(Fence::new(evictor.clone(), Caller::Writer));
                 self.each.len() - 1
             });
             let own = rest.extract_if(.., |(other, _)| is_this(other));
-            self.each[place].add(own.map(|(_, eviction)| eviction).collect::<Vec<_>>());
+            self.each[place].add(few(own.map(|(_, eviction)| eviction)));
         }
         self.each.retain(|fence| !fence.targets.is_empty());
     }
@@ -110,7 +112,7 @@ impl Fences {
     pub fn raise(mut self) -> BoxFuture<'static, Self> {
         // Boxed, to keep it out of the code made for each writer.
         Box::pin(async move {
-            join_all(self.each.iter_mut().map(raise_and_report)).await;
+            together(self.each.iter_mut().map(raise_and_report)).await;
             self.wait_for_near_caches().await;
             self
         })

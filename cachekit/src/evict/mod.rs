@@ -144,6 +144,8 @@ impl Evictor {
         let is_in_order = || self.client.applies_in_order(targets.len() + 1);
         let holders = self.holders.as_ref().filter(|_| is_in_order());
         let question = holders.map(|holders| holders.question(targets));
+        // Ahead of the backend's report, which would look like another instance's write.
+        self.holders.iter().for_each(|it| it.wrote(targets));
         let mut replies = self.send_with(caller, targets, action, question).await?;
         let answer = holders
             .and_then(|_| replies.pop())

@@ -1,13 +1,14 @@
 //! Puts a template's literal text and its arguments together.
 
 use std::fmt::Write;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde::Serialize;
 
 use super::encode::{Encoder, Unencodable};
 use super::text::Text;
 use super::{Key, UNUSABLE};
+use crate::once_map::OnceMap;
 
 /// What `key!` expands to. Literal text must come from a parsed template.
 pub struct KeyBuilder {
@@ -38,21 +39,29 @@ impl KeyBuilder {
     }
 
     /// Appends the last literal text and makes the key.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, tail: &str) -> Key {
         self.literal(tail);
+        if self.failure.is_some() || self.text.is_unusual() {
+            self.settle();
+        }
+        Key {
+            text: self.text.inline,
+            template: self.template,
+        }
+    }
+
+    #[cold]
+    fn settle(&mut self) {
         if let Some(failure) = self.failure {
             self.text = unusable(self.template, failure);
         } else if self.text.has_padded_decimal {
             warn_of_padded_decimal(self.template);
         }
-        Key {
-            text: self.text.fitted(),
-            template: self.template,
-        }
+        self.text.fit();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn literal(&mut self, text: &str) {
         if let Err(full) = self.text.write_str(text) {
             self.fail(full.into());
@@ -64,18 +73,18 @@ impl KeyBuilder {
     }
 }
 
-type Templates = LazyLock<papaya::HashSet<&'static str, foldhash::fast::RandomState>>;
+type Templates = OnceMap<&'static str, AtomicBool>;
 
 /// Adds `template`. It takes no lock, because every later call with that template comes here too.
 fn is_new(seen: &Templates, template: &'static str) -> bool {
-    let seen = seen.pin();
-    !seen.contains(template) && seen.insert(template)
+    let is_seen = seen.get_or_insert_with(template, AtomicBool::default);
+    !is_seen.load(Relaxed) && !is_seen.swap(true, Relaxed)
 }
 
 // Trimming the zeros would change the key's text, and releases would miss each other's entries.
 #[cold]
 fn warn_of_padded_decimal(template: &'static str) {
-    static WARNED: Templates = LazyLock::new(Default::default);
+    static WARNED: Templates = OnceMap::new();
     if is_new(&WARNED, template) {
         tracing::warn!(
             target: "cachekit",
@@ -87,7 +96,7 @@ fn warn_of_padded_decimal(template: &'static str) {
 
 #[cold]
 fn unusable(template: &'static str, failure: Unencodable) -> Text {
-    static WARNED: Templates = LazyLock::new(Default::default);
+    static WARNED: Templates = OnceMap::new();
     if is_new(&WARNED, template) {
         tracing::warn!(
             target: "cachekit",

@@ -13,7 +13,7 @@ const MAX_UNHASHED_LEN: usize = 16 << 20;
 
 /// A key's full text: inline while it fits in a key, then on the heap.
 pub(super) struct Text {
-    inline: ArrayString<MAX_LEN>,
+    pub(super) inline: ArrayString<MAX_LEN>,
     spilled: Option<String>,
     /// Whether it holds a decimal such as `1.50`, which an equal one would write differently.
     pub(super) has_padded_decimal: bool,
@@ -41,13 +41,16 @@ impl Text {
         }
     }
 
-    /// The text itself if it fits in a key, or else its start and its hash.
     #[inline]
-    pub(super) fn fitted(&mut self) -> ArrayString<MAX_LEN> {
+    pub(super) fn is_unusual(&self) -> bool {
+        self.spilled.is_some() || self.has_padded_decimal
+    }
+
+    /// A text that does not fit in a key leaves its start and its hash inline.
+    pub(super) fn fit(&mut self) {
         if let Some(long) = &self.spilled {
             self.inline = hashed(long);
         }
-        self.inline
     }
 
     #[cold]
@@ -66,7 +69,7 @@ impl Text {
 
 impl Write for Text {
     /// Fails only past [`MAX_UNHASHED_LEN`].
-    #[inline]
+    #[inline(always)]
     fn write_str(&mut self, more: &str) -> fmt::Result {
         if self.spilled.is_none() && self.inline.try_push_str(more).is_ok() {
             return Ok(());

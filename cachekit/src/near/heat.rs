@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use crate::backend::Millis;
 
-/// How many hits on one value make its entry hot.
-const HOT: u8 = 3;
+/// A value with this many points is hot. Each hit gives one, or two if it soon follows another.
+const HOT: u8 = 4;
+/// Soon is within the [reach](Heat::reach) divided by this.
+const SOON_DIVISOR: u32 = 8;
 /// A value must have lasted this long, so that no writer keeps meeting holders of its key.
 const LEAST_AGE: Duration = Duration::from_millis(10);
 /// Another entry takes over a count at one in this many of its hits, so that two hot entries
@@ -29,7 +31,7 @@ pub(super) struct Heat {
 struct Count {
     entry: u16,
     value: u8,
-    hits: u8,
+    points: u8,
     /// [`Heat::read`] at the last hit.
     at: u32,
 }
@@ -51,18 +53,20 @@ impl Heat {
         let mut this = Count {
             entry: (entry >> 48) as u16,
             value: written as u8,
-            hits: 1,
+            points: 1,
             at: self.read.fetch_add(weight / UNIT, Relaxed) as u32,
         };
-        let is_recent = last.hits > 0 && this.at.abs_diff(last.at) <= self.reach;
+        let distance = this.at.abs_diff(last.at);
+        let is_recent = last.points > 0 && distance <= self.reach;
         if is_recent && last.entry != this.entry && fastrand::u8(..TAKEOVER_ODDS) != 0 {
             return false;
         }
         if is_recent && (last.entry, last.value) == (this.entry, this.value) {
-            this.hits = HOT.min(last.hits + 1);
+            let is_soon = distance <= self.reach / SOON_DIVISOR;
+            this.points = HOT.min(last.points + 1 + u8::from(is_soon));
         }
         place.store(this.pack(), Relaxed);
-        this.hits == HOT && age >= LEAST_AGE
+        this.points == HOT && age >= LEAST_AGE
     }
 }
 
@@ -71,7 +75,7 @@ impl Count {
         Self {
             entry: (bits >> 48) as u16,
             value: (bits >> 40) as u8,
-            hits: (bits >> 32) as u8,
+            points: (bits >> 32) as u8,
             at: bits as u32,
         }
     }
@@ -79,7 +83,29 @@ impl Count {
     fn pack(&self) -> u64 {
         u64::from(self.entry) << 48
             | u64::from(self.value) << 40
-            | u64::from(self.hits) << 32
+            | u64::from(self.points) << 32
             | u64::from(self.at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CAPACITY: u64 = 64 << 20;
+
+    /// How many hits make the value hot, with `between` bytes of other hits after each.
+    fn hits_until_hot(between: u64) -> Option<u32> {
+        let heat = Heat::new(CAPACITY);
+        (1..100).find(|_| {
+            heat.count(2, (0, LEAST_AGE), between);
+            heat.count(1, (0, LEAST_AGE), 512)
+        })
+    }
+
+    #[test]
+    fn hits_that_are_far_apart_count_for_less() {
+        let gaps = [0, CAPACITY / 2, CAPACITY * 2];
+        assert_eq!(gaps.map(hits_until_hot), [Some(3), Some(4), None]);
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! It runs only while there is something to tell, on the runtime of whoever found that.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::Span;
 
 use super::Near;
@@ -27,6 +28,21 @@ const LONGEST_ABSENCE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+/// A round costs two round trips, however little it tells. So news that can wait gathers for this long.
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(2);
+
+/// What there is to tell.
+#[derive(Clone, Copy)]
+pub(super) enum News {
+    /// Hits want the window renewed.
+    Serving,
+    Admitted,
+    /// Another instance's writer may be waiting to hear of it.
+    Dropped,
+    /// This instance's own writer waits for nothing.
+    DroppedForOwnWrite,
+}
+
 #[derive(Default)]
 pub(super) struct TaskState {
     /// When the running task last checked in.
@@ -34,6 +50,7 @@ pub(super) struct TaskState {
     /// The number of the last task that was started.
     number: u64,
     wants_renewal: bool,
+    is_urgent: bool,
     /// The last pause and its end, until a round succeeds.
     pause: Option<(Duration, Instant)>,
 }
@@ -45,10 +62,15 @@ impl TaskState {
 }
 
 impl Near {
-    /// Starts the task, unless it is running. `to_serve` also asks for the window to be renewed.
-    pub(super) fn wake(&self, to_serve: bool) {
+    /// Starts the task, unless it is running.
+    pub(super) fn wake(&self, news: News) {
         let (mut state, now) = (self.task.lock(), Instant::now());
-        state.wants_renewal |= to_serve;
+        state.wants_renewal |= matches!(news, News::Serving | News::Admitted);
+        if matches!(news, News::Serving | News::Dropped)
+            && !mem::replace(&mut state.is_urgent, true)
+        {
+            self.urgent.notify_waiters();
+        }
         match state.checked_in {
             _ if state.is_paused() => return,
             Some(last) if now < last + LONGEST_ABSENCE => return,
@@ -179,6 +201,11 @@ impl Task {
                 Ok(()) => near.task.lock().pause = None,
                 Err(cause) => near.pause(&cause),
             }
+            drop(client);
+            let urgent = near.urgent.notified();
+            if !near.task.lock().is_urgent && !near.holds.has_full_batch() {
+                _ = timeout(BETWEEN_ROUNDS, urgent).await;
+            }
         }
     }
 
@@ -188,7 +215,8 @@ impl Task {
         if state.number != self.number {
             return None;
         }
-        let to_serve = std::mem::take(&mut state.wants_renewal);
+        state.is_urgent = false;
+        let to_serve = mem::take(&mut state.wants_renewal);
         let has_work = !state.is_paused() && (to_serve || self.near.holds.has_changes());
         state.checked_in = has_work.then(Instant::now);
         has_work.then_some(to_serve)

@@ -156,6 +156,11 @@ impl Holds {
         !table.waiting.is_empty() || !table.dropped.is_empty()
     }
 
+    pub fn has_full_batch(&self) -> bool {
+        let table = self.table.lock();
+        table.waiting.len().max(table.dropped.len()) >= BATCH
+    }
+
     pub fn next_batch(&self) -> Batch<'_> {
         let mut table = self.table.lock();
         let dropped = take_batch(&mut table.dropped);

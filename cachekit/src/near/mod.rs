@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -36,7 +37,7 @@ use crate::sources::Sources;
 use crate::version::Version;
 use dropped::Dropped;
 use heat::Heat;
-use holder::TaskState;
+use holder::{News, TaskState};
 use holds::{Basis, Holds};
 use store::Store;
 use window::{Nanos, Window, nanos};
@@ -57,6 +58,8 @@ pub(crate) struct Near {
     heat: Option<Box<Heat>>,
     dropped: Dropped,
     task: Mutex<TaskState>,
+    /// Ends the task's wait between two rounds.
+    urgent: Notify,
     namespace: Namespace,
     observer: Arc<Observer>,
     /// Weak, since the client holds this as its watcher.
@@ -128,6 +131,7 @@ impl Near {
             heat: (freshness != Freshness::Immediate).then(|| Heat::new(capacity).into()),
             dropped: Dropped::new(),
             task: Mutex::default(),
+            urgent: Notify::new(),
             namespace: namespace.clone(),
             observer: observer.clone(),
             client: OnceLock::new(),
@@ -171,7 +175,7 @@ impl Near {
         }
         self.find(key, expected, |item| {
             // Before the holds, so that every confirmed change has been applied to them.
-            let now = self.window.now_if_open(|| self.wake(true))?;
+            let now = self.window.now_if_open(|| self.wake(News::Serving))?;
             if now >= item.expires || !self.holds.are_live(&item.basis) {
                 return None;
             }
@@ -187,11 +191,20 @@ impl Near {
         expected: Expected,
         mut read: impl FnMut(&Item) -> Option<T>,
     ) -> Option<T> {
-        let mut read = |item: &Item| (item.held.expected == expected).then(|| read(item))?;
-        self.store.with(key, 0, &mut read).or_else(|| {
-            let has_siblings = self.has_siblings.load(Relaxed);
-            has_siblings.then(|| self.store.with(key, self.hasher.hash_one(expected), read))?
-        })
+        let mut variant = 0;
+        // A loop, so that `read` has one caller and is inlined.
+        loop {
+            let read = |item: &Item| (item.held.expected == expected).then(|| read(item))?;
+            let found = self.store.with(key, variant, read);
+            if found.is_some() || variant != 0 || !self.has_siblings.load(Relaxed) {
+                return found;
+            }
+            variant = self.sibling_variant(expected);
+        }
+    }
+
+    fn sibling_variant(&self, expected: Expected) -> u64 {
+        self.hasher.hash_one(expected) | 1
     }
 
     /// Counts a hit in the backend on a value of this time of writing, age and size, and says
@@ -235,7 +248,7 @@ impl Near {
         let mut variant = 0;
         if is_sibling {
             self.has_siblings.store(true, Relaxed);
-            variant = self.hasher.hash_one(held.expected);
+            variant = self.sibling_variant(held.expected);
         }
         let now = self.window.now();
         let item = Item {
@@ -246,7 +259,7 @@ impl Near {
         };
         (self.store).insert((key, variant, item, weight), |item| item.is_alive(now));
         if self.freshness != Freshness::Immediate {
-            self.wake(true);
+            self.wake(News::Admitted);
         }
         Some(())
     }
@@ -254,7 +267,7 @@ impl Near {
     /// Hears of this instance's own write at once, ahead of the backend's report.
     pub fn wrote(&self, name: &[u8]) {
         if self.holds.end(name) {
-            self.wake(false);
+            self.wake(News::DroppedForOwnWrite);
         }
     }
 
@@ -283,7 +296,7 @@ impl Watcher for Near {
             self.window.forget_record();
         } else if self.holds.end(name) {
             self.dropped.note(name, self.window.now());
-            self.wake(false);
+            self.wake(News::Dropped);
         }
     }
 

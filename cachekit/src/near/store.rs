@@ -138,6 +138,8 @@ impl Store {
             weight,
             serial,
         };
+        // Left alone, the map grows only when it is nearly full, and its searches are long by then.
+        self.map.reserve(self.map.len(), &guard);
         self.map.insert(hash, slot, &guard);
     }
 

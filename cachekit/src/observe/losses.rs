@@ -33,9 +33,9 @@ impl Losses {
     pub fn new() -> Self {
         use EraChange::{BehindProxy, Failover, ReplicationId, Resharding, Restart};
         let (clears, era_changes) = (Labelled::default(), Labelled::default());
-        clears.with(AFTER_FAILOVER, |_| ());
+        clears.of(AFTER_FAILOVER);
         for cause in [Restart, Failover, ReplicationId, Resharding, BehindProxy] {
-            era_changes.with(describe(cause).0, |_| ());
+            era_changes.of(describe(cause).0);
         }
         Self {
             clears,
@@ -47,7 +47,7 @@ impl Losses {
 impl Observer {
     /// `cause` is the origin of the eviction.
     pub(super) fn cleared(&self, cause: &'static str, server: Option<&str>) {
-        (self.losses.clears).with(cause, |count| count.fetch_add(1, Relaxed));
+        (self.losses.clears).of(cause).fetch_add(1, Relaxed);
         tracing::info!(
             target: "cachekit",
             namespace = &*self.namespace,
@@ -62,7 +62,7 @@ impl Observer {
 impl Monitor for Observer {
     fn era_changed(&self, server: &str, cause: EraChange) {
         let (cause, why) = describe(cause);
-        (self.losses.era_changes).with(cause, |count| count.fetch_add(1, Relaxed));
+        (self.losses.era_changes).of(cause).fetch_add(1, Relaxed);
         tracing::warn!(
             target: "cachekit",
             namespace = &*self.namespace,

@@ -53,7 +53,7 @@ impl fmt::Debug for Instance {
 pub(crate) struct Observer {
     pub instance: Instance,
     namespace: Box<str>,
-    templates: Labelled<TemplateCounters>,
+    templates: Labelled<Arc<TemplateCounters>>,
     evictions: Labelled<AtomicU64>,
     evictions_failed: AtomicU64,
     warned_of_near_cache: AtomicBool,
@@ -110,14 +110,9 @@ impl Observer {
         }
     }
 
-    /// Lends a template's counters. A clone for each call would make threads contend.
     #[inline]
-    pub fn counters<T>(
-        &self,
-        template: &'static str,
-        with: impl FnOnce(&Arc<TemplateCounters>) -> T,
-    ) -> T {
-        self.templates.with(template, with)
+    pub fn counters(&self, template: &'static str) -> &Arc<TemplateCounters> {
+        self.templates.of(template)
     }
 
     /// Reports an event of the read path.
@@ -134,8 +129,7 @@ impl Observer {
                 self.evictions_failed.fetch_add(1, Relaxed);
             }
             Event::Evict(Evicted::Done | Evicted::Retried) => {
-                self.evictions
-                    .with(origin, |count| count.fetch_add(1, Relaxed));
+                self.evictions.of(origin).fetch_add(1, Relaxed);
             }
             _ => {}
         }
@@ -182,7 +176,7 @@ impl Observer {
         value_type: &str,
         why: &dyn fmt::Display,
     ) {
-        if !self.counters(template, |counters| counters.warned.swap(true, Relaxed)) {
+        if !self.counters(template).warned.swap(true, Relaxed) {
             tracing::warn!(
                 target: "cachekit",
                 namespace = &*self.namespace,
@@ -203,9 +197,9 @@ impl Observer {
         writer: Instance,
     ) {
         self.hit_checks.found(loaded.key, reader);
-        self.counters(template, |counters| {
-            counters.audit_mismatches.fetch_add(1, Relaxed)
-        });
+        self.counters(template)
+            .audit_mismatches
+            .fetch_add(1, Relaxed);
         tracing::warn!(
             target: "cachekit",
             event = "audit_mismatch",
@@ -242,7 +236,7 @@ impl Observer {
 
     /// Says so once for each writer.
     pub fn commit_is_unseen(&self, writer: &'static str) {
-        if !(self.warned_writers).with(writer, |warned| warned.swap(true, Relaxed)) {
+        if !self.warned_writers.of(writer).swap(true, Relaxed) {
             tracing::warn!(
                 target: "cachekit",
                 namespace = &*self.namespace,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Observer, TemplateCounters};
+use super::Observer;
 
 /// What one cache has done since it was built. From [`Cache::stats`](crate::Cache::stats).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl Observer {
         let lags = *self.lags.lock();
         Stats {
             trusted,
-            templates: self.templates.snapshot(TemplateCounters::snapshot),
+            templates: self.templates.snapshot(|counters| counters.snapshot()),
             evictions: self.evictions.snapshot(|count| count.load(Relaxed)),
             evictions_failed: self.evictions_failed.load(Relaxed),
             evictions_pending: evictions_pending as u64,

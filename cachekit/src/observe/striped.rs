@@ -1,5 +1,4 @@
-//! Counters for the hottest path: each thread counts on a cache line of its own, with no locked
-//! instruction.
+//! Counters that each thread keeps on cache lines of its own, with no locked instruction.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -47,13 +46,13 @@ impl<const N: usize> Default for Striped<N> {
 
 impl<const N: usize> Striped<N> {
     #[inline]
-    pub fn increment(&self, counter: usize) {
+    pub fn add(&self, counter: usize, amount: u64) {
         let stripe = OWN.try_with(|claim| claim.0).unwrap_or(SHARED) % STRIPES;
         let count = &self.0[stripe].0[counter];
         if stripe == SHARED {
-            count.fetch_add(1, Relaxed);
+            count.fetch_add(amount, Relaxed);
         } else {
-            count.store(count.load(Relaxed) + 1, Relaxed);
+            count.store(count.load(Relaxed).wrapping_add(amount), Relaxed);
         }
     }
 
@@ -79,9 +78,9 @@ mod tests {
             std::thread::scope(|scope| {
                 for _ in 0..threads {
                     scope.spawn(|| {
-                        counters.increment(0);
+                        counters.add(0, 1);
                         all_claimed.wait();
-                        (1..2000).for_each(|_| counters.increment(0));
+                        (1..2000).for_each(|_| counters.add(0, 1));
                     });
                 }
             });

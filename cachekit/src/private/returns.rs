@@ -94,7 +94,7 @@ impl<V, R> Returns<V, R> {
 
 /// What a single-key reader evaluates before it knows whether it has a near hit.
 pub struct Read<'a> {
-    pub key: Key,
+    pub key: &'a Key,
     pub tags: &'a [Key],
     pub names_dependencies: bool,
     pub schema: u32,
@@ -112,7 +112,10 @@ impl<V: Value, R> Returns<V, R> {
         let Read { key, tags, .. } = read;
         if read.bypass {
             // A load around this call depends on its tags all the same.
-            let entry = tags.iter().cloned().fold(cache.entry(key), Entry::tag);
+            let entry = tags
+                .iter()
+                .cloned()
+                .fold(cache.entry(key.clone()), Entry::tag);
             return ControlFlow::Continue(entry.bypass(true));
         }
         cache.begin(

@@ -105,7 +105,7 @@ impl<'a> Body<'a> {
         if bytes.len() < HEAD_LEN {
             return None;
         }
-        let fresh_for = bytes.get_uint(FRESH_FOR_LEN);
+        let fresh_for = u64::from(bytes.get_u8()) << 32 | u64::from(bytes.get_u32());
         let shape = bytes.get_u64();
         let stamps = Digest(bytes.get_u64());
         let instance = bytes.get_u32();

@@ -73,7 +73,7 @@ impl StoredValue {
 
 impl<B: AsRef<[u8]>> StoredValue<B> {
     pub fn written(&self) -> Millis {
-        self.0.as_ref().get_uint(TIME_LEN)
+        get_time(&mut self.0.as_ref()).unwrap_or_default()
     }
 
     pub fn body(&self) -> &[u8] {
@@ -203,8 +203,10 @@ impl<B: Buf + AsRef<[u8]>> Record<B> {
     }
 }
 
+#[inline]
 fn get_time(bytes: &mut impl Buf) -> Option<Millis> {
-    bytes.try_get_uint(TIME_LEN).ok()
+    let (high, low) = (bytes.try_get_u16().ok()?, bytes.try_get_u32().ok()?);
+    Some(u64::from(high) << 32 | u64::from(low))
 }
 
 fn get_timed_token(bytes: &mut impl Buf) -> Option<(Token, Millis)> {

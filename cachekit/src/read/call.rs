@@ -236,9 +236,11 @@ impl<'a> Call<'a> {
     }
 
     /// The steps that extend `stamps`, if a value asks for a longer `life` than they were given.
-    pub fn extend_stamps(&self, stamps: &Stamps, life: Option<Duration>) -> Vec<Step> {
-        let longer = life.filter(|life| *life > self.stamp_life());
-        longer.map_or_else(Vec::new, |life| stamps.renewals(life).1)
+    pub fn extend_stamps(&self, stamps: &Stamps, life: Duration) -> Vec<Step> {
+        match life > self.stamp_life() {
+            true => stamps.renewals(life).1,
+            false => Vec::new(),
+        }
     }
 
     pub fn report_store(&self, row: Row<'_>, reply: Option<Reply>, began: Instant) {
@@ -253,11 +255,11 @@ impl<'a> Call<'a> {
         began: Option<Instant>,
     ) {
         let subject = Subject::new(key.as_str(), version, began);
-        self.counters(|counters| self.reader.observer.read(counters, event, subject));
+        self.reader.observer.read(self.counters(), event, subject);
     }
 
-    pub fn counters<T>(&self, with: impl FnOnce(&Arc<TemplateCounters>) -> T) -> T {
-        self.reader.observer.counters(self.template, with)
+    pub fn counters(&self) -> &Arc<TemplateCounters> {
+        self.reader.observer.counters(self.template)
     }
 }
 

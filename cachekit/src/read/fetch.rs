@@ -237,7 +237,7 @@ impl Fetch<'_, '_> {
             value,
             version: hit.version,
             sources,
-            counters: call.counters(Arc::clone),
+            counters: call.counters().clone(),
         };
         let place = (slot.key.as_str(), slot.sibling.is_some());
         let life = served.reload_in.saturating_sub(call.began.elapsed());

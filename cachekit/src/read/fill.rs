@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::leases::{self, Leases};
@@ -15,6 +14,7 @@ use super::unawaited::UnawaitedFill;
 use super::{Call, Row, Stamps, audit};
 use crate::backend::{Action, NewValue, Reply, Step};
 use crate::client::{Replies, Steps};
+use crate::few::{Few, few};
 use crate::observe::Got;
 use crate::protocol::found::{Found, LARGE, generation_id};
 use crate::sources::{Sources, Unfit};
@@ -48,19 +48,22 @@ pub(super) async fn fill(
     stamps: &Stamps,
     rows: &mut [Loaded<'_, '_>],
     leases: Option<Leases>,
-    used: &Used,
+    (used, began): (&Used, Instant),
 ) -> Vec<(usize, Hit)> {
-    let began = Instant::now();
-    let (mut steps, mut sent) = (Steps::new(), SmallVec::<[Sent; 1]>::new());
+    let (mut steps, mut sent) = (Steps::new(), Few::new());
     for loaded in rows.iter() {
         sent.push(loaded.step(call, stamps, &mut steps));
     }
     let mut replies = Replies::new();
     if let Some(mut leases) = leases.filter(|_| !steps.is_empty()) {
         let life = steps.iter().filter_map(value_of).map(|it| it.life).max();
-        steps.extend(call.extend_stamps(stamps, life));
-        steps.extend(extend_marks(call, rows, used, life));
-        steps.extend(marks_for_own_keys(call, rows, used));
+        if let Some(life) = life.filter(|life| *life > call.stamp_life()) {
+            steps.extend(stamps.renewals(life).1);
+            steps.extend(extend_marks(call, rows, used, life));
+        }
+        if !used.by_all_rows.dependencies.is_empty() {
+            steps.extend(marks_for_own_keys(call, rows, used));
+        }
         if let Some(listed) = queue(call, rows, &sent, &steps) {
             let owned = |loaded: &mut Loaded<'_, '_>| {
                 // A caller that has joined this instant reads again, and so waits for the fill.
@@ -71,7 +74,7 @@ pub(super) async fn fill(
                 listed,
                 leases,
                 steps,
-                rows: rows.iter_mut().map(owned).collect(),
+                rows: few(rows.iter_mut().map(owned)),
                 template: call.template,
                 began,
             };
@@ -262,17 +265,13 @@ fn value_of(step: &Step) -> Option<&NewValue> {
     }
 }
 
-/// The steps that extend the marks that `rows` rest on, if a value asks for a longer `life` than
-/// they were given.
+/// The steps that give the marks which `rows` rest on a longer `life`.
 fn extend_marks(
     call: &Call<'_>,
     rows: &[Loaded<'_, '_>],
     used: &Used,
-    life: Option<Duration>,
+    life: Duration,
 ) -> Vec<Step> {
-    let Some(life) = life.filter(|life| *life > call.stamp_life()) else {
-        return Vec::new();
-    };
     let named = used
         .each()
         .flat_map(|sources| &sources.dependencies)

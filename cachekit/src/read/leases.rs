@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use super::Reader;
 use super::slot::{Slot, State};
 use crate::backend::{Action, Lease, Reply, Step};
 use crate::client::{Caller, Replies, Steps};
+use crate::few::{Few, few};
 use crate::protocol::nonce;
 use crate::task::{spawn, to_completion};
 
@@ -21,7 +21,7 @@ const TOKEN_LINGERS: Duration = Duration::from_secs(600);
 /// Leases that are given back when dropped, so that no waiter sits out their deadline.
 pub(super) struct Leases {
     pub reader: Arc<Reader>,
-    held: SmallVec<[(Bytes, Lease); 1]>,
+    held: Few<(Bytes, Lease)>,
 }
 
 /// For each key template, how many reads in a row have needed nothing but a lease on an empty key.
@@ -108,11 +108,7 @@ impl Leases {
                 Reply::Leased(lease) => Some((step.key, *lease)),
                 _ => None,
             };
-            let held = steps
-                .into_iter()
-                .zip(&replies)
-                .filter_map(granted)
-                .collect();
+            let held = few(steps.into_iter().zip(&replies).filter_map(granted));
             Some((replies, Self { reader, held }))
         })
     }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use crate::few::{Few, few};
 use crate::namespace::hash_of;
 
 /// Past this many bytes, callers wait for their fills.
@@ -18,7 +18,7 @@ const MOST_BYTES: usize = 8 << 20;
 const OVERHEAD: usize = 1024;
 
 /// The hashes of backend keys.
-type Hashes = SmallVec<[u64; 1]>;
+type Hashes = Few<u64>;
 
 /// Aligned, so that fills do not slow the hits that read its neighbours.
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl QueuedFills {
         (Handle::try_current().ok()?.runtime_flavor() == RuntimeFlavor::MultiThread)
             .then_some(())?;
 
-        let keys: Hashes = names.map(hash_of).collect();
+        let keys = few(names.map(hash_of));
         let bytes = value_bytes + keys.len() * OVERHEAD;
         let mut state = self.state.lock();
         if state.bytes + bytes > MOST_BYTES || keys.iter().any(|key| state.keys.contains(key)) {
@@ -91,7 +91,7 @@ impl QueuedFills {
         }
         let state = self.state.lock();
         let is_listed = |key: &u64| state.keys.contains(key);
-        names.map(hash_of).filter(is_listed).collect()
+        few(names.map(hash_of).filter(is_listed))
     }
 
     pub fn all(&self) -> Hashes {

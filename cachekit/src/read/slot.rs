@@ -100,7 +100,22 @@ pub(super) struct Reloading {
     pub reason: Got,
 }
 
-impl Slot<'_> {
+impl<'a> Slot<'a> {
+    #[inline]
+    pub fn new(key: &'a Key, name: Bytes, state: State) -> Self {
+        Self {
+            key,
+            name,
+            tags: TagList::new(),
+            sibling: None,
+            era: 0,
+            floor: None,
+            state,
+            reloading: None,
+            leader: None,
+        }
+    }
+
     pub fn is_unread(&self) -> bool {
         matches!(self.state, State::Unread)
     }

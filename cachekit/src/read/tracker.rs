@@ -9,12 +9,12 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{Call, Row};
 use crate::backend::{Action, Reply, Step};
 use crate::context::{CacheId, Load};
+use crate::few::Few;
 use crate::namespace::tag_name;
 use crate::protocol::found::generation_id;
 use crate::protocol::nonce;
@@ -125,14 +125,14 @@ pub(crate) struct Used {
 }
 
 impl Tracker {
-    pub fn new(call: &Call<'_>, names: SmallVec<[Bytes; 1]>, era: u64) -> Self {
+    pub fn new(call: &Call<'_>, names: Few<Bytes>, (now, era): (Instant, u64)) -> Self {
         let (cache, outer) = (call.reader.id(), call.outer.clone());
         let snapshot = call.options.snapshot.as_ref().map(|it| it.began);
         Self {
             load: Load::new(Some(cache), names, outer.clone(), snapshot.is_some()),
             outer,
             cache,
-            began: snapshot.unwrap_or_else(Instant::now),
+            began: snapshot.unwrap_or(now),
             era: snapshot.is_none().then_some(era),
             evictions_ended: (call.reader.observer.checks_hits() && snapshot.is_none())
                 .then(|| call.reader.evictor.evictions_ended())

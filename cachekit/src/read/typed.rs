@@ -4,7 +4,6 @@
 
 use std::ops::ControlFlow;
 use std::pin::Pin;
-use std::slice;
 
 use super::{Call, EarlyRead, Lookup};
 use crate::erased::{erase, unerase};
@@ -20,11 +19,9 @@ pub(crate) fn hit_or<'a, V: Value, R: Returned<V>, F: Future>(
     early: EarlyRead,
     rest: impl FnOnce(Lookup<'a>) -> F,
 ) -> ControlFlow<R, Pin<Box<F>>> {
-    let mut lookup = Lookup::new(call, slice::from_ref(key), &[], R::OPTIONAL);
-    lookup.take_early(early);
-    match served_one(&mut lookup) {
-        Some(hit) => ControlFlow::Break(hit),
-        None => ControlFlow::Continue(Box::pin(rest(lookup))),
+    match Lookup::after(early, (call, key), R::OPTIONAL) {
+        ControlFlow::Break(hit) => ControlFlow::Break(rejoin(unerase(hit))),
+        ControlFlow::Continue(lookup) => ControlFlow::Continue(Box::pin(rest(lookup))),
     }
 }
 

@@ -9,7 +9,6 @@ use std::task::{Wake, Waker};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::call::store_event;
@@ -17,6 +16,7 @@ use super::leases::Leases;
 use super::queued::Listed;
 use crate::backend::Reply;
 use crate::client::{Caller, Queued, Steps};
+use crate::few::Few;
 use crate::key::Key;
 use crate::observe::Subject;
 use crate::task::{spawn, to_completion};
@@ -28,7 +28,7 @@ pub(super) struct UnawaitedFill {
     pub leases: Leases,
     /// The first are those of `rows`.
     pub steps: Steps,
-    pub rows: SmallVec<[(Key, Option<Version>); 1]>,
+    pub rows: Few<(Key, Option<Version>)>,
     pub template: &'static str,
     pub began: Instant,
 }
@@ -53,7 +53,9 @@ impl UnawaitedFill {
         // Only a task keeps the caller's span and subscriber.
         let queued = (!reader.observer.logs() && reader.evictor.trusts_backend())
             .then(|| Waker::from(ending.clone()))
-            .and_then(|waker| (reader.client).queue_steps(Caller::Reader, &self.steps, &waker));
+            .and_then(|waker| {
+                (reader.client).queue_steps(Caller::Reader, &self.steps, &waker, self.began)
+            });
         let Some(queued) = queued else {
             let work = async move {
                 let replies = self.leases.reader.apply(&self.steps).await;
@@ -86,12 +88,11 @@ impl UnawaitedFill {
     fn end(&mut self, replies: &[Reply]) {
         self.leases.settle(replies);
         let observer = &self.leases.reader.observer;
-        observer.counters(self.template, |counters| {
-            for (place, (key, version)) in self.rows.iter().enumerate() {
-                let subject = Subject::new(key.as_str(), *version, Some(self.began));
-                observer.read(counters, store_event(replies.get(place).copied()), subject);
-            }
-        });
+        let counters = observer.counters(self.template);
+        for (place, (key, version)) in self.rows.iter().enumerate() {
+            let subject = Subject::new(key.as_str(), *version, Some(self.began));
+            observer.read(counters, store_event(replies.get(place).copied()), subject);
+        }
     }
 }
 
@@ -103,8 +104,15 @@ impl Drop for UnawaitedFill {
 
 impl Wake for Ending {
     fn wake(self: Arc<Self>) {
-        let stage = mem::replace(&mut *self.0.lock(), Stage::Woken);
-        if let Stage::Sent(fill, queued) = stage {
+        let mut stage = self.0.lock();
+        // In place, since it is large.
+        if let Stage::Sent(fill, queued) = &mut *stage
+            && let Some(replies) = queued.replies()
+        {
+            fill.end(&replies);
+            *stage = Stage::Woken;
+        } else if let Stage::Sent(fill, queued) = mem::replace(&mut *stage, Stage::Woken) {
+            drop(stage);
             fill.go_on(queued);
         }
     }

@@ -91,7 +91,7 @@ impl Waiter {
                 return Some(Vec::new());
             };
         if !mem::replace(&mut self.has_waited, true) {
-            call.counters(|counters| counters.waited());
+            call.counters().waited();
         }
         Some(self.results(slots, until).await)
     }

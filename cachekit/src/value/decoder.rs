@@ -1,8 +1,11 @@
 //! MessagePack to values, in bounded stack and in memory linear in the input.
 
+use std::marker::PhantomData;
+
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{
-    DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor,
+    Deserialize, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess,
+    Visitor,
 };
 
 use super::MAX_DEPTH;
@@ -114,7 +117,11 @@ impl<'de, M: Meter> Decoder<'de, M> {
         visitor: V,
     ) -> Result<V::Value> {
         self.meter.visit::<V::Value>(layout);
-        match self.reader.item()? {
+        let item = match self.reader.short_map() {
+            Some(len) => Item::Map(len),
+            None => self.reader.item()?,
+        };
+        match item {
             Item::Nil => visitor.visit_unit(),
             Item::Bool(value) => visitor.visit_bool(value),
             Item::Unsigned(value) => visitor.visit_u64(value),
@@ -132,6 +139,16 @@ impl<'de, M: Meter> Decoder<'de, M> {
             Item::Array(len) => self.collection(len, None, |items| visitor.visit_seq(items)),
             Item::Map(len) => self.collection(len, Some(fields), |items| visitor.visit_map(items)),
         }
+    }
+
+    #[inline(never)]
+    fn visit_unusual<V: Visitor<'de>>(
+        &mut self,
+        layout: Layout,
+        fields: Names,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.visit(layout, fields, visitor)
     }
 
     fn wide_integer<T>(&mut self) -> Result<[u8; 16]> {
@@ -157,16 +174,17 @@ macro_rules! forward_to_visit {
     )*};
 }
 
-macro_rules! integers {
-    ($($method:ident)*) => {$(
+/// Tries a type's usual form first, which is small enough to inline.
+macro_rules! usually {
+    ($read:ident => $visit:ident: $($method:ident)*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-            match self.reader.unsigned() {
-                Some(number) => {
+            match self.reader.$read() {
+                Some(value) => {
                     self.meter.visit::<V::Value>(Layout::Fixed);
-                    visitor.visit_u64(number)
+                    visitor.$visit(value)
                 }
-                None => self.visit(Layout::Fixed, &[], visitor),
+                None => self.visit_unusual(Layout::Fixed, &[], visitor),
             }
         }
     )*};
@@ -179,14 +197,32 @@ impl<'de, M: Meter> Deserializer<'de> for &mut Decoder<'de, M> {
 
     forward_to_visit! {
         Layout::Fixed:
-        deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
-        deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
+        deserialize_char() deserialize_f32() deserialize_f64()
+        deserialize_bytes() deserialize_byte_buf()
         deserialize_unit() deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize)
     }
 
-    integers! {
+    usually!(boolean => visit_bool: deserialize_bool);
+
+    usually! {
+        unsigned => visit_u64:
         deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64
         deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64
+    }
+
+    #[inline]
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let Some(text) = self.reader.short_text() else {
+            return self.visit_unusual(Layout::Fixed, &[], visitor);
+        };
+        self.meter.visit::<V::Value>(Layout::Fixed);
+        self.meter.text(text.len());
+        visitor.visit_borrowed_str(utf8(text)?)
+    }
+
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.deserialize_str(visitor)
     }
 
     // `flatten`, untagged and internally tagged enums come this way.
@@ -255,12 +291,15 @@ impl<'de, M: Meter> Deserializer<'de> for &mut Decoder<'de, M> {
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         name: &'static str,
-        _: Names,
+        variants: Names,
         visitor: V,
     ) -> Result<V::Value> {
         // An adjacently tagged enum is a struct whose tag is an enum of the same name.
         self.met_hidden_shape |= name == self.latest_struct;
         self.meter.visit::<V::Value>(Layout::Fixed);
+        if let Some(variant) = (variants.iter().take(8)).find(|it| self.reader.skip_name(it)) {
+            return visitor.visit_enum(BorrowedStrDeserializer::new(variant));
+        }
         match self.reader.item()? {
             Item::Text(variant) => visitor.visit_enum(BorrowedStrDeserializer::new(utf8(variant)?)),
             Item::Map(1) => self.nested(|decoder| visitor.visit_enum(decoder)),
@@ -278,6 +317,28 @@ struct Elements<'a, 'de, M> {
     left: usize,
     /// The struct's fields that have not been seen yet, in their declared order.
     fields: Names,
+}
+
+impl<'de, M: Meter> Elements<'_, 'de, M> {
+    #[inline(never)]
+    fn next_key_of_map<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
+        self.next_element_seed(seed)
+    }
+
+    /// Reads the name of a field that is not the next one.
+    #[inline(never)]
+    fn other_field(&mut self) -> Result<&'de str> {
+        let reader = &mut self.decoder.reader;
+        if let Some(index) = self.fields.iter().position(|name| reader.skip_name(name)) {
+            let name = self.fields[index];
+            self.fields = &self.fields[index + 1..];
+            return Ok(name);
+        }
+        match reader.item()? {
+            Item::Text(name) => utf8(name),
+            _ => Err(Rejected),
+        }
+    }
 }
 
 impl<'de, M: Meter> SeqAccess<'de> for Elements<'_, 'de, M> {
@@ -301,27 +362,26 @@ impl<'de, M: Meter> SeqAccess<'de> for Elements<'_, 'de, M> {
 impl<'de, M: Meter> MapAccess<'de> for Elements<'_, 'de, M> {
     type Error = Rejected;
 
-    #[inline]
+    #[inline(always)]
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
-        if self.left == 0 || self.fields.is_empty() {
-            return self.next_element_seed(seed);
-        }
-        self.left -= 1;
-        let reader = &mut self.decoder.reader;
-        // Fields nearly always come in order, and a name that we know needs no UTF-8 check.
-        let name = match self.fields.iter().position(|name| reader.skip_name(name)) {
-            Some(index) => {
-                let name = self.fields[index];
-                self.fields = &self.fields[index + 1..];
-                name
+        let name = match self.fields {
+            _ if self.left == 0 => return Ok(None),
+            [] => return self.next_key_of_map(seed),
+            // Fields nearly always come in order, and a name that we know needs no UTF-8 check.
+            [next, later @ ..] if self.decoder.reader.skip_name(next) => {
+                self.fields = later;
+                next
             }
-            None => match reader.item()? {
-                Item::Text(name) => utf8(name)?,
-                _ => return Err(Rejected),
-            },
+            _ => self.other_field()?,
         };
+        self.left -= 1;
         seed.deserialize(BorrowedStrDeserializer::new(name))
             .map(Some)
+    }
+
+    #[inline(always)]
+    fn next_key<K: Deserialize<'de>>(&mut self) -> Result<Option<K>> {
+        self.next_key_seed(PhantomData)
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use rmp::Marker;
 use rmp::encode::{self as put, ByteBuf};
 use serde::ser::{self, Serialize, Serializer};
 
@@ -173,6 +174,12 @@ impl<'e, 'a> Serializer for &'e mut Encoder<'a> {
     #[inline]
     fn serialize_str(self, value: &str) -> Result {
         self.ensure_room(value.len())?;
+        // Inline, since the names of fields are constants.
+        if let Ok(len @ ..32) = u8::try_from(value.len()) {
+            self.out.push(Marker::FixStr(len).to_u8());
+            self.out.extend_from_slice(value.as_bytes());
+            return Ok(());
+        }
         written(put::write_str(self.out, value))
     }
 

@@ -101,6 +101,7 @@ pub(crate) fn encode<V: Value>(
 }
 
 /// Reads a payload. Whatever is not exactly one `V` is `None`.
+#[inline]
 pub(crate) fn decode<V: Value>(payload: &[u8]) -> Option<V> {
     let (value, has_hidden_shape) = read(payload, ())?;
     (!has_hidden_shape || writes_the_same(&value, payload)).then_some(value)
@@ -112,6 +113,7 @@ pub(crate) fn decode_again<V: Value>(payload: &[u8]) -> Option<V> {
 }
 
 /// The value, and whether the fingerprint misses a part of its shape.
+#[inline]
 fn read<V: Value, M: Meter>(payload: &[u8], meter: M) -> Option<(V, bool)> {
     unless_it_panics(|| {
         let mut decoder = Decoder::new(message_pack(payload), is_readable(payload), meter);
@@ -150,6 +152,7 @@ fn write<V: Value>(
 }
 
 /// A hand-written `Serialize`, `Deserialize` or `PartialEq` may panic, and the cache must fail no call.
+#[inline]
 fn unless_it_panics<T>(run: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(run)).ok()
 }

@@ -23,6 +23,11 @@ pub(super) const NIL: u8 = Marker::Null.to_u8();
 const U8: u8 = Marker::U8.to_u8();
 const U16: u8 = Marker::U16.to_u8();
 const U32: u8 = Marker::U32.to_u8();
+const STR8: u8 = Marker::Str8.to_u8();
+const FALSE: u8 = Marker::False.to_u8();
+const TRUE: u8 = Marker::True.to_u8();
+const SHORTEST_TEXT: u8 = Marker::FixStr(0).to_u8();
+const SHORTEST_MAP: u8 = Marker::FixMap(0).to_u8();
 
 /// A scalar, or the header of a collection.
 #[derive(Clone, Copy)]
@@ -104,6 +109,40 @@ impl<'de> Reader<'de> {
         Some(number)
     }
 
+    /// Consumes the next item if it is text of under 256 bytes.
+    #[inline(always)]
+    pub fn short_text(&mut self) -> Option<&'de [u8]> {
+        let (len, rest) = match *self.rest {
+            [marker @ SHORTEST_TEXT..=0xBF, ref rest @ ..] => (marker - SHORTEST_TEXT, rest),
+            [STR8, len, ref rest @ ..] => (len, rest),
+            _ => return None,
+        };
+        let text;
+        (text, self.rest) = rest.split_at_checked(len.into())?;
+        Some(text)
+    }
+
+    /// Consumes the next item if it is a boolean.
+    #[inline(always)]
+    pub fn boolean(&mut self) -> Option<bool> {
+        let [marker @ (FALSE | TRUE), ref rest @ ..] = *self.rest else {
+            return None;
+        };
+        self.rest = rest;
+        Some(marker == TRUE)
+    }
+
+    /// Consumes the next item if it is the header of a map with under 16 entries.
+    #[inline(always)]
+    pub fn short_map(&mut self) -> Option<usize> {
+        let [marker @ SHORTEST_MAP..=0x8F, ref rest @ ..] = *self.rest else {
+            return None;
+        };
+        let len = self.claim((marker - SHORTEST_MAP).into()).ok()?;
+        self.rest = rest;
+        Some(len)
+    }
+
     /// Consumes the next item if it is nil.
     #[inline]
     pub fn skip_nil(&mut self) -> bool {
@@ -113,12 +152,13 @@ impl<'de> Reader<'de> {
     }
 
     /// Consumes the next item if it is this short text.
-    #[inline]
+    #[inline(always)]
     pub fn skip_name(&mut self, name: &str) -> bool {
         if let [marker, rest @ ..] = self.rest
             && name.len() < 32
             && *marker == Marker::FixStr(name.len() as u8).to_u8()
-            && let Some(rest) = rest.strip_prefix(name.as_bytes())
+            && let Some((text, rest)) = rest.split_at_checked(name.len())
+            && are_equal(text, name.as_bytes())
         {
             self.rest = rest;
             return true;
@@ -155,5 +195,39 @@ impl<'de> Reader<'de> {
     fn claim(&mut self, elements: usize) -> Result<usize> {
         self.elements_left = self.elements_left.checked_sub(elements).ok_or(Rejected)?;
         Ok(elements)
+    }
+}
+
+/// For texts of one length, under 32. A call of `memcmp` would cost more than the comparison.
+#[inline(always)]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn by_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    match a.len() {
+        ..2 => by_ends::<1>(a, b),
+        2..4 => by_ends::<2>(a, b),
+        4..8 => by_ends::<4>(a, b),
+        8..16 => by_ends::<8>(a, b),
+        16.. => by_ends::<16>(a, b),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::are_equal;
+
+    #[test]
+    fn names_differ_in_any_one_byte() {
+        for len in 0..32 {
+            let name = vec![b'a'; len];
+            assert!(are_equal(&name, &name));
+            for place in 0..len {
+                let mut other = name.clone();
+                other[place] = b'b';
+                assert!(!are_equal(&name, &other), "{place} of {len}");
+            }
+        }
     }
 }

@@ -91,7 +91,10 @@ pub(crate) async fn write_through<V: Value, R: Returned<V>>(
     let tracker = Tracker::new(
         &call,
         Default::default(),
-        before.as_ref().map_or(0, |before| before.era),
+        (
+            Instant::now(),
+            before.as_ref().map_or(0, |before| before.era),
+        ),
     );
     let load = before
         .as_ref()
@@ -184,7 +187,7 @@ impl Before {
     }
 
     async fn extend_stamps(&self, call: &Call<'_>, life: Duration) {
-        let steps = call.extend_stamps(&self.stamps, Some(life));
+        let steps = call.extend_stamps(&self.stamps, life);
         call.reader.apply(&steps).await;
     }
 }

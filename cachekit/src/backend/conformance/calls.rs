@@ -33,11 +33,11 @@ async fn readings_and_replies_keep_the_order_of_a_mixed_batch(key: Subject<'_>) 
         steps.push(key.step(value.as_ref().map_or(evict(None), put)));
         expected.push(value.as_ref().map_or(Reply::Done, |_| Reply::Stored));
     }
-    assert_eq!(key.backend.apply(steps).await.unwrap(), expected);
+    assert_eq!(key.apply_all(steps).await, expected);
 
     let with_repeats: Vec<_> = entries.iter().chain(&entries[..10]).collect();
     let keys = with_repeats.iter().map(|(key, _)| key.key.clone());
-    let readings = key.backend.read(keys.collect()).await.unwrap();
+    let readings = key.read_all(keys.collect()).await;
     assert_eq!(readings.len(), with_repeats.len());
     for (reading, (_, value)) in readings.into_iter().zip(with_repeats) {
         let body = stored_in(reading).map(|stored| stored.body().to_vec());
@@ -58,7 +58,7 @@ async fn steps_on_one_key_take_effect_in_order(key: Subject<'_>) {
         evict(None),
     ];
     let steps = actions.map(|action| key.step(action));
-    let replies = key.backend.apply(steps.into()).await.unwrap();
+    let replies = key.apply_all(steps.into()).await;
     let [
         _,
         Reply::Fenced,

@@ -18,6 +18,7 @@ mod fences;
 mod generations;
 mod holders;
 mod leases;
+mod queued;
 mod subject;
 mod versions;
 mod watching;
@@ -45,11 +46,13 @@ impl Case {
         self.name
     }
 
-    /// Panics if `backend` breaks the rule.
+    /// Panics if `backend` breaks the rule, with or without [`Backend::queue`].
     pub async fn run(&self, backend: &dyn Backend) {
-        let test = AssertUnwindSafe((self.test)(Subject::new(backend)));
-        let outcome = test.catch_unwind().await;
-        assert!(outcome.is_ok(), "the backend breaks a rule: {}", self.name);
+        for is_queued in [false, true] {
+            let test = AssertUnwindSafe((self.test)(Subject::new(backend).queued(is_queued)));
+            let outcome = test.catch_unwind().await;
+            assert!(outcome.is_ok(), "the backend breaks a rule: {}", self.name);
+        }
     }
 }
 

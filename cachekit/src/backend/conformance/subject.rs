@@ -5,9 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::queued::answers;
 use crate::backend::{
-    Action, Backend, Floor, Generation, Lease, NewValue, Rank, Reading, Reply, Stamp, Step,
-    WriteThrough,
+    Action, Backend, Batch, Floor, Generation, Lease, NewValue, Rank, Reading, Reply, Request,
+    Stamp, Step, WriteThrough,
 };
 use crate::protocol::record::{Record, State, StoredValue};
 
@@ -20,16 +21,26 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Subject<'a> {
     pub backend: &'a dyn Backend,
     pub key: Bytes,
+    /// Whether its calls try [`Backend::queue`] first.
+    is_queued: bool,
 }
 
 impl<'a> Subject<'a> {
     pub fn new(backend: &'a dyn Backend) -> Self {
         let key = format!("conformance:{:x}", fastrand::u64(..)).into();
-        Self { backend, key }
+        Self {
+            backend,
+            key,
+            is_queued: false,
+        }
+    }
+
+    pub fn queued(self, is_queued: bool) -> Self {
+        Self { is_queued, ..self }
     }
 
     pub fn another(&self) -> Self {
-        Self::new(self.backend)
+        Self::new(self.backend).queued(self.is_queued)
     }
 
     pub fn step(&self, action: Action) -> Step {
@@ -38,13 +49,34 @@ impl<'a> Subject<'a> {
     }
 
     pub async fn apply(&self, action: Action) -> Reply {
-        let replies = self.backend.apply(vec![self.step(action)]).await;
-        only(replies.expect("a step failed"))
+        only(self.apply_all(vec![self.step(action)]).await)
+    }
+
+    pub async fn apply_all(&self, steps: Vec<Step>) -> Vec<Reply> {
+        let (request, reply) = (Request::Apply(&steps), |it: &dyn Batch, place| {
+            it.reply(place)
+        });
+        if self.is_queued
+            && let Some(replies) = answers(self.backend, request, reply).await
+        {
+            return replies;
+        }
+        self.backend.apply(steps).await.expect("a step failed")
     }
 
     pub async fn read(&self) -> Reading {
-        let readings = self.backend.read(vec![self.key.clone()]).await;
-        only(readings.expect("a read failed"))
+        only(self.read_all(vec![self.key.clone()]).await)
+    }
+
+    pub async fn read_all(&self, keys: Vec<Bytes>) -> Vec<Reading> {
+        let names = Vec::from_iter(keys.iter().map(|key| &key[..]));
+        let reading = |it: &dyn Batch, place| it.reading(place).cloned();
+        if self.is_queued
+            && let Some(readings) = answers(self.backend, Request::Read(&names), reading).await
+        {
+            return readings;
+        }
+        self.backend.read(keys).await.expect("a read failed")
     }
 
     pub async fn is_empty(&self) -> bool {

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::join;
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 use tokio::time::sleep;
 
 use super::{Lookup, serve};
 use crate::backend::{Lease, Reply, Step};
 use crate::client::Steps;
+use crate::few::few;
 use crate::observe::Got;
 use crate::protocol::nonce;
 use crate::read::classify::Purpose;
@@ -91,10 +92,8 @@ impl Lookup<'_> {
     #[inline]
     pub(super) fn needs_only_a_lease(&self) -> bool {
         let (slot, life) = (&self.slots[0], || self.call.stamp_life());
-        matches!(
-            slot.state,
-            State::Missing { replaces: None, .. } | State::Leased(_)
-        ) && self.stamps.renewals(life()).0.is_empty()
+        matches!(slot.state, State::Missing { replaces: None, .. })
+            && self.stamps.renewals(life()).0.is_empty()
             && self.keys_to_mark(&[0]).is_empty()
     }
 
@@ -120,7 +119,7 @@ impl Lookup<'_> {
     async fn lease_missing(&mut self) {
         let (reader, options) = (self.call.reader, self.call.options);
         let is_missing = |place: &usize| matches!(self.slots[*place].state, State::Missing { .. });
-        let places: SmallVec<[usize; 1]> = (0..self.slots.len()).filter(is_missing).collect();
+        let places = few((0..self.slots.len()).filter(is_missing));
         if places.is_empty() {
             return;
         }
@@ -174,16 +173,13 @@ impl Lookup<'_> {
         let mut names = Vec::new();
         for slot in places.iter().map(|&place| &self.slots[place]) {
             let hint = self.call.reader.hints.get(|| self.call.entry_id(slot.key));
-            let named = hint
-                .iter()
-                .flat_map(|keys| keys.iter())
-                .filter(|key| key.is_named);
-            names.extend(named.map(|key| key.name.clone()));
-            names.extend(
-                slot.sibling
-                    .as_ref()
-                    .map(|_| slot.key.as_str().as_bytes().into()),
-            );
+            if let Some(keys) = hint {
+                let named = keys.iter().filter(|key| key.is_named);
+                names.extend(named.map(|key| key.name.clone()));
+            }
+            if slot.sibling.is_some() {
+                names.push(slot.key.as_str().as_bytes().into());
+            }
         }
         names.sort_unstable();
         names.dedup();

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Lookup;
 use crate::context::{InLoad, Load};
 use crate::erased::Erased;
+use crate::few::few;
 use crate::observe::{self, Event, Got};
 use crate::read::fill::{Loaded, fill, read_floors};
 use crate::read::related::Known;
@@ -32,23 +32,23 @@ impl Lookup<'_> {
     }
 
     fn begin_load(&mut self) -> Option<Arc<Load>> {
-        self.call.counters(|counters| counters.load_began());
-        self.loading_since = Some(Instant::now());
+        self.call.counters().load_began();
+        let now = *self.loading_since.insert(Instant::now());
         if (self.slots.iter()).all(|slot| matches!(slot.state, State::Alone(Got::Bypass))) {
             return self.call.outer.clone();
         }
         let names = self.missing().map(|place| self.slots[place].name.clone());
-        let tracker = Tracker::new(&self.call, names.collect(), self.slots[0].era);
+        let tracker = Tracker::new(&self.call, few(names), (now, self.slots[0].era));
         let tracker = Box::new(tracker.with_marks(mem::take(&mut self.marks)));
         Some(self.tracker.insert(tracker).load.clone())
     }
 
     async fn store_and_share(&mut self, values: &[Option<&Erased>]) {
-        let places: SmallVec<[usize; 1]> = self.missing().collect();
+        let places = few(self.missing());
         let row = |(&place, value): (&usize, &_)| self.call.row(self.slots[place].key, *value);
-        let rows: SmallVec<[Row<'_>; 1]> = places.iter().zip(values).map(row).collect();
+        let rows = few(places.iter().zip(values).map(row));
         let mut tracker = self.tracker.take();
-        self.end_load(observe::Loaded::Ok, &rows);
+        let ended = self.end_load(observe::Loaded::Ok, &rows);
         let mut overtaken = Vec::new();
         if let Some(tracker) = &mut tracker {
             // A writer may have run beside the load, in the same transaction.
@@ -99,8 +99,15 @@ impl Lookup<'_> {
                     _ => used.of_row(nth),
                 },
             });
-        let mut loaded: SmallVec<[Loaded<'_, '_>; 1]> = loaded.collect();
-        let newer = fill(call, &self.stamps, &mut loaded, self.leases.take(), &used).await;
+        let mut loaded = few(loaded);
+        let newer = fill(
+            call,
+            &self.stamps,
+            &mut loaded,
+            self.leases.take(),
+            (&used, ended.unwrap_or(call.began)),
+        )
+        .await;
         drop(loaded);
         for (nth, hit) in newer {
             hit.sources.iter().for_each(|sources| call.pass_on(sources));
@@ -125,12 +132,10 @@ impl Lookup<'_> {
             .collect()
     }
 
-    /// `rows` are the missing keys' values, if the load gave any.
-    pub(super) fn end_load(&mut self, how: observe::Loaded, rows: &[Row<'_>]) {
-        let Some(began) = self.loading_since.take() else {
-            return;
-        };
-        (self.call).counters(|counters| counters.load_ended(began.elapsed()));
+    /// `rows` are the missing keys' values, if the load gave any. Returns the time, if one was running.
+    pub(super) fn end_load(&mut self, how: observe::Loaded, rows: &[Row<'_>]) -> Option<Instant> {
+        let (began, now) = (self.loading_since.take()?, Instant::now());
+        self.call.counters().load_ended(now - began);
         for leader in self
             .slots
             .iter_mut()
@@ -147,5 +152,6 @@ impl Lookup<'_> {
                 Some(began),
             );
         }
+        Some(now)
     }
 }

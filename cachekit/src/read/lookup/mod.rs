@@ -3,10 +3,10 @@
 mod lease;
 mod load;
 
-use std::mem;
+use std::ops::ControlFlow;
+use std::{mem, slice};
 
-use bytes::BytesMut;
-use smallvec::SmallVec;
+use bytes::{Bytes, BytesMut};
 use tokio::time::Instant;
 
 use super::classify::Purpose;
@@ -14,20 +14,19 @@ use super::fetch::{Fetch, Fetched};
 use super::leases::Leases;
 use super::related::Related;
 use super::slot::{Hit, Slot, State};
-use super::stamps::TagList;
 use super::tracker::Marks;
 use super::{Call, EarlyRead, Stamps, Tracker};
-use crate::backend::Reading;
 use crate::context::Mode;
 use crate::erased::Cached;
 use crate::evict::Eviction;
+use crate::few::{Few, few};
 use crate::key::Key;
 use crate::observe::{self, Event, Got, Subject};
 use crate::sources::{Sources, Unfit};
 
 pub(crate) struct Lookup<'a> {
     call: Call<'a>,
-    slots: SmallVec<[Slot<'a>; 1]>,
+    slots: Few<Slot<'a>>,
     stamps: Stamps,
     /// Whether the caller can take "no such row" for an answer.
     optional: bool,
@@ -45,31 +44,27 @@ impl<'a> Lookup<'a> {
         let namespace = &call.reader.namespace;
         let uses_cache = call.uses_cache() && own_tags.iter().all(|(_, tag)| tag.is_usable());
         let mut arena = BytesMut::new();
-        let mut slot = |key: &'a Key| Slot {
-            key,
-            name: match keys.len() {
+        let slot = |key: &'a Key| {
+            let name = match keys.len() {
                 1 => namespace.entry(key),
                 _ => namespace.name_in(key.as_str().as_bytes(), &mut arena),
-            },
-            tags: TagList::new(),
-            sibling: None,
-            era: 0,
-            floor: None,
-            state: match uses_cache && key.is_usable() {
+            };
+            let state = match uses_cache && key.is_usable() {
                 true => State::Unread,
                 false => State::Alone(Got::Bypass),
-            },
-            reloading: None,
-            leader: None,
+            };
+            Slot::new(key, name, state)
         };
-        let mut slots: SmallVec<[Slot<'a>; 1]> = match keys {
-            [key] => SmallVec::from_buf([slot(key)]),
-            _ => keys.iter().map(slot).collect(),
-        };
+        let mut slots = few(keys.iter().map(slot));
         let mut stamps = call.stamps();
         stamps.add_own(namespace, own_tags, |place, tag| {
             slots[place].tags.push(tag)
         });
+        Self::of(call, slots, stamps, optional)
+    }
+
+    #[inline]
+    fn of(call: Call<'a>, slots: Few<Slot<'a>>, stamps: Stamps, optional: bool) -> Self {
         Self {
             call,
             slots,
@@ -83,26 +78,44 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    /// Takes the first read of the only key. An entry that leads to other keys stays unread.
-    pub fn take_early(&mut self, read: EarlyRead) {
-        match read {
-            EarlyRead::Skipped => return,
-            EarlyRead::InBatch(queued) => self.take_in(queued.readings()),
-            EarlyRead::Own(readings) => self.take_in(readings.iter()),
-            EarlyRead::Failed => self.stop_searching(Got::Unavailable, State::Unleased),
-        }
-        (self.call.reader.streaks).count(self.call.template, self.needs_only_a_lease());
-    }
-
-    fn take_in<'r>(&mut self, readings: impl Iterator<Item = &'r Reading>) {
-        let (call, purpose, optional) = (&self.call, Purpose::Load, self.optional);
+    /// The hit that the first read of `key` found, or else the lookup that goes on from that read.
+    /// An entry that leads to other keys stays unread.
+    pub fn after(
+        read: EarlyRead,
+        (call, key): (Call<'a>, &'a Key),
+        optional: bool,
+    ) -> ControlFlow<Cached, Self> {
+        // A hit needs no name.
+        let (mut slots, mut stamps) =
+            ([Slot::new(key, Bytes::new(), State::Unread)], call.stamps());
+        let (purpose, related) = (Purpose::Load, &mut Related::default());
         let fetch = Fetch {
-            call,
+            call: &call,
             purpose,
             optional,
         };
-        let (related, take) = (&mut Related::default(), taking(call, purpose));
-        fetch.take_in(readings, &mut self.stamps, &mut self.slots, related, take);
+        let take = || taking(&call, purpose);
+        match &read {
+            EarlyRead::Skipped => {
+                return ControlFlow::Continue(Self::new(call, slice::from_ref(key), &[], optional));
+            }
+            EarlyRead::InBatch(queued) => {
+                fetch.take_in(queued.readings(), &mut stamps, &mut slots, related, take());
+            }
+            EarlyRead::Own(readings) => {
+                fetch.take_in(readings.iter(), &mut stamps, &mut slots, related, take());
+            }
+            EarlyRead::Failed => slots[0].state = State::Unleased(Got::Unavailable),
+        }
+        let (streaks, template) = (&call.reader.streaks, call.template);
+        if let State::Served(hit) = &mut slots[0].state {
+            streaks.count(template, false);
+            return ControlFlow::Break(mem::take(hit));
+        }
+        slots[0].name = call.reader.namespace.entry(key);
+        let lookup = Self::of(call, Few::from_buf(slots), stamps, optional);
+        streaks.count(template, lookup.needs_only_a_lease());
+        ControlFlow::Continue(lookup)
     }
 
     /// Serves what is cached or is being loaded by others, and leases what it can of the rest.
@@ -128,7 +141,7 @@ impl<'a> Lookup<'a> {
         } else {
             self.read_backend(purpose).await;
         }
-        if is_one_key {
+        if is_one_key && self.leases.is_none() {
             (reader.streaks).count(self.call.template, self.needs_only_a_lease());
         }
         if self.leases.is_none() && !self.is_complete() {
@@ -291,10 +304,7 @@ fn taking(call: &Call<'_>, purpose: Purpose) -> impl Fn(&mut Slot<'_>, Fetched) 
 
 fn serve(call: &Call<'_>, slot: &mut Slot<'_>, hit: Hit, how: Got) {
     let subject = Subject::new(slot.key.as_str(), hit.version, Some(call.began));
-    call.counters(|counters| {
-        call.reader
-            .served(counters, how, subject, hit.sources.as_deref())
-    });
+    (call.reader).served(call.counters(), how, subject, hit.sources.as_deref());
     slot.state = State::Served(hit.value);
 }
 
