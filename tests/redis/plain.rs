@@ -58,8 +58,10 @@ async fn a_plain_fill_stores_what_the_script_would_and_only_under_its_lease() {
         assert_eq!(apply(&backend, "key", fill(first, 1)).await, Reply::Lost);
         assert_eq!(read(&backend, "key").await.bytes, None);
 
+        let ended = leased(&backend, "key").await;
+        apply(&backend, "key", evict(None)).await;
         let second = leased(&backend, "key").await;
-        assert_eq!(apply(&backend, "key", fill(first, 1)).await, Reply::Lost);
+        assert_eq!(apply(&backend, "key", fill(ended, 1)).await, Reply::Lost);
         let filled = apply(&backend, "key", fill(second, 2)).await;
         assert_eq!(apply(&backend, "key", fill(second, 3)).await, Reply::Lost);
         assert_eq!(version_in(&read(&backend, "key").await), Some(2));
@@ -98,6 +100,21 @@ async fn a_plain_fill_that_meets_a_floor_or_a_full_server_gets_the_scripts_answe
         redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
         assert_eq!(apply(&backend, "key", fill(lease, 1)).await, Reply::NoRoom);
     }
+}
+
+#[tokio::test]
+async fn a_lease_from_another_connection_is_filled_by_the_script() {
+    let redis = Redis::start().await;
+    let (first, second) = (open(&redis.url()), open(&redis.url()));
+    until_loads_are_plain(&redis, &first).await;
+    until_loads_are_plain(&redis, &second).await;
+    let lease = leased(&first, "key").await;
+    let scripts = calls(&redis, "evalsha").await;
+    assert!(matches!(
+        apply(&second, "key", fill(lease, 1)).await,
+        Reply::Filled(_)
+    ));
+    assert_eq!(calls(&redis, "evalsha").await, scripts + 1);
 }
 
 #[tokio::test]

@@ -3,11 +3,13 @@
 //! It wakes them itself, so it works even while the driver's thread is blocked.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Wake, Waker};
 
+use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
+use tokio::task::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::answers::Answers;
@@ -20,7 +22,10 @@ pub(super) struct Alarm {
 }
 
 #[derive(Default)]
-struct Watched(Mutex<State>);
+struct Watched {
+    state: Mutex<State>,
+    driver: AtomicWaker,
+}
 
 #[derive(Default)]
 struct State {
@@ -32,7 +37,7 @@ struct State {
 impl Alarm {
     /// Wakes the callers of `group` by `late_at`, unless it has been answered.
     pub fn watch(&self, group: &Arc<Answers>, late_at: Instant) {
-        let mut state = self.watched.0.lock();
+        let mut state = self.watched.state.lock();
         let is_over = |group: &mut Weak<Answers>| group.strong_count() == 0;
         while state.groups.pop_front_if(is_over).is_some() {}
         state.groups.push_back(Arc::downgrade(group));
@@ -43,14 +48,20 @@ impl Alarm {
         }
     }
 
+    /// For a driver that lets calls gather, in case nothing else wakes it.
+    pub fn also_wake(&self, driver: &Waker) {
+        self.watched.driver.register(driver);
+    }
+
     fn set_timer(&self) {
         let mut timer = self.timer.lock();
         // Read again, since another call may have asked for an earlier time meanwhile.
-        let Some(rings_at) = self.watched.0.lock().rings_at else {
+        let Some(rings_at) = self.watched.state.lock().rings_at else {
             return;
         };
         let waker = Waker::from(Arc::clone(&self.watched));
-        let sleep = timer.insert(Box::pin(sleep_until(rings_at))).as_mut();
+        // With the caller's budget spent, a plain poll would set no timer.
+        let sleep = pin!(unconstrained(timer.insert(Box::pin(sleep_until(rings_at)))));
         let has_rung = sleep.poll(&mut Context::from_waker(&waker)).is_ready();
         drop(timer);
         if has_rung {
@@ -62,7 +73,7 @@ impl Alarm {
     pub fn has_callers(&self) -> bool {
         // The driver holds each too.
         let is_awaited = |group: &Weak<Answers>| group.strong_count() > 1 && is_unanswered(group);
-        self.watched.0.lock().groups.iter().any(is_awaited)
+        self.watched.state.lock().groups.iter().any(is_awaited)
     }
 }
 
@@ -72,11 +83,12 @@ fn is_unanswered(group: &Weak<Answers>) -> bool {
 
 impl Wake for Watched {
     fn wake(self: Arc<Self>) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.rings_at = None;
         state.groups.retain(is_unanswered);
         let groups = Vec::from_iter(state.groups.iter().filter_map(Weak::upgrade));
         drop(state);
         groups.iter().for_each(|group| group.wake_late_callers());
+        self.driver.wake();
     }
 }

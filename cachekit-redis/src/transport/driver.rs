@@ -4,7 +4,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cachekit::backend::BackendError;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -110,7 +110,9 @@ impl Driver {
                 in_flight += driver.batches.calls_in_flight;
             }
             let all_waiting = waiting.iter().flatten().sum();
-            let more = drivers[0].pace.calls_to_await(all_waiting, in_flight, cx);
+            let more = drivers[0]
+                .pace
+                .calls_to_await(all_waiting, in_flight, Instant::now, cx);
             let mut has_work = false;
             for (driver, waiting) in drivers.iter_mut().zip(waiting) {
                 let queue = &driver.transport.queue;

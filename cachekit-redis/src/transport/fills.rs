@@ -4,7 +4,7 @@
 //! it leaves open, the full script decides.
 
 use bytes::Bytes;
-use cachekit::backend::{Action, Generation, Millis, NewValue, Rank, Reply, Step, Token};
+use cachekit::backend::{Action, Generation, Lease, Millis, NewValue, Rank, Reply, Step};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Transport;
@@ -21,7 +21,7 @@ const COMPARE_AND_SET: &str = "local held = redis.call('MGET', unpack(KEYS)) \
 
 pub(super) struct PlainFill<'a> {
     key: &'a [u8],
-    token: Token,
+    lease: Lease,
     pub value: &'a NewValue,
 }
 
@@ -34,8 +34,8 @@ impl<'a> PlainFill<'a> {
         let Action::Fill { token, ref value } = *action else {
             return None;
         };
-        let is_plain = TIMES.contains(&value.life) && transport.plain.may_fill(transport);
-        is_plain.then_some(Self { key, token, value })
+        let lease = (transport.plain.take_lease(token)).filter(|_| TIMES.contains(&value.life))?;
+        Some(Self { key, lease, value })
     }
 }
 
@@ -58,7 +58,6 @@ enum Commands {
 struct Fill {
     lease: [u8; LEASE_LEN],
     version: u64,
-    minted: u64,
     /// Set when it is written.
     generation: Option<Generation>,
     body: Bytes,
@@ -66,13 +65,8 @@ struct Fill {
 }
 
 impl Fills {
-    pub fn add(
-        &mut self,
-        fill: &PlainFill<'_>,
-        room: Option<OwnedSemaphorePermit>,
-        transport: &Transport,
-    ) -> usize {
-        let PlainFill { token, value, .. } = *fill;
+    pub fn add(&mut self, fill: &PlainFill<'_>, room: Option<OwnedSemaphorePermit>) -> usize {
+        let PlainFill { lease, value, .. } = *fill;
         let version = match value.rank {
             Rank::At(version) => version.get(),
             Rank::Absent | Rank::Unversioned => 0,
@@ -80,9 +74,8 @@ impl Fills {
         self.keys.push(fill.key);
         self.room.extend(room);
         self.each.push(Fill {
-            lease: lease_record(transport.plain.lease_of(token)),
+            lease: lease_record(lease),
             version,
-            minted: token.minted,
             generation: None,
             body: value.body.clone(),
             life: value.life.as_millis() as Millis,
@@ -121,7 +114,7 @@ impl Fills {
     }
 
     /// `None` if `replies` have the wrong shape.
-    pub fn finish(&mut self, replies: &[Value], transport: &Transport) -> Option<Outcome> {
+    pub fn finish(&mut self, replies: &[Value]) -> Option<Outcome> {
         self.room.clear();
         let held = match (self.commands, replies) {
             (Commands::Sets, _) => replies,
@@ -133,10 +126,7 @@ impl Fills {
             Value::String(held) if **held == fill.lease => Some(fill.generation.map(Reply::Filled)),
             Value::String(held) if !fill.may_be_leased(held) => Some(Some(Reply::Lost)),
             Value::Nil => Some(Some(Reply::Lost)),
-            Value::String(_) | Value::Error(_) => {
-                transport.plain.fill_failed();
-                Some(None)
-            }
+            Value::String(_) | Value::Error(_) => Some(None),
             _ => None,
         };
         let replies = held.iter().zip(&self.each).map(reply);
@@ -147,8 +137,8 @@ impl Fills {
 impl Fill {
     fn put_record(&mut self, out: &mut Vec<u8>, now_micros: u64) {
         // Loads that depend on the key take it that nobody has written it since this time. That
-        // holds from the lease on: the script dates its tokens, and a plain lease corrects the clock.
-        let (header, generation) = value_header(self.version, now_micros.max(self.minted));
+        // holds from the lease on, and the reply to the lease has corrected the clock.
+        let (header, generation) = value_header(self.version, now_micros);
         self.generation = Some(generation);
         put_joined(out, &[&header, &self.body]);
     }

@@ -123,9 +123,7 @@ impl Group {
         self.places += match (&mut self.commands, call) {
             (Commands::Reads(reads), Call::Read { keys, .. }) => reads.add(keys),
             (Commands::Leases(leases), Call::Lease(lease)) => leases.add(lease),
-            (Commands::Fills(fills), Call::Fill(fill, room)) => {
-                fills.add(fill, room.take(), transport)
-            }
+            (Commands::Fills(fills), Call::Fill(fill, room)) => fills.add(fill, room.take()),
             (
                 Commands::Steps(all),
                 Call::Apply {
@@ -159,7 +157,7 @@ impl Group {
         let outcome = match &mut self.commands {
             Commands::Reads(reads) => reads.finish(replies, transport)?,
             Commands::Leases(leases) => leases.finish(replies, transport)?,
-            Commands::Fills(fills) => fills.finish(replies, transport)?,
+            Commands::Fills(fills) => fills.finish(replies)?,
             Commands::Steps(steps) => steps.finish(replies, transport)?,
             Commands::Ask(ask) => ask
                 .finish(replies)

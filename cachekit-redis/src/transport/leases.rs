@@ -44,7 +44,7 @@ impl<'a> PlainLease<'a> {
         let are_usual = TIMES.contains(&term) && TIMES.contains(&life);
         let [term, life] = [term, life].map(|time| time.as_millis() as Millis);
         let terms = Terms { nonce, term, life };
-        (are_usual && transport.plain.may_lease(term, transport)).then_some(Self { key, terms })
+        (are_usual && transport.plain.may_lease(transport)).then_some(Self { key, terms })
     }
 }
 
@@ -86,8 +86,12 @@ impl Leases {
             return Some(Outcome::Replies(Vec::new()));
         }
         transport.clock.has_passed(server_time(time)?);
-        let reply = |(reply, terms): (&Value, _)| match reply {
-            _ if reply.is_status("OK") => Some(Some(Reply::Leased(self.lease(terms)))),
+        let reply = |(reply, terms): (&Value, &Terms)| match reply {
+            _ if reply.is_status("OK") => {
+                let lease = self.lease(terms);
+                transport.plain.remember(lease.token, terms.term);
+                Some(Some(Reply::Leased(lease)))
+            }
             Value::Nil | Value::Error(_) => {
                 transport.plain.lease_failed();
                 Some(None)

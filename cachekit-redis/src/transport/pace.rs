@@ -8,6 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Wake, Waker};
+use std::time::{Duration, Instant};
 
 use futures_util::task::AtomicWaker;
 
@@ -16,11 +17,14 @@ const FEW_CALLS: usize = 4;
 /// No write waits for fewer calls than this.
 const LEAST_ENOUGH: usize = 24;
 
+/// The thread whose turn is awaited may be blocked, so any poll this much later ends the wait.
+const LONGEST_GATHERING: Duration = Duration::from_millis(1);
+
 #[derive(Default)]
 pub(super) struct Pace {
     /// The most calls that were recently in flight.
     peak: usize,
-    is_gathering: bool,
+    gathering_since: Option<Instant>,
     turn: Arc<Turn>,
 }
 
@@ -40,41 +44,61 @@ impl Wake for Turn {
 
 impl Pace {
     /// How many more calls to wait for. The task is woken anyway once others have had their turn.
-    pub fn calls_to_await(&mut self, waiting: usize, in_flight: usize, cx: &Context<'_>) -> usize {
+    pub fn calls_to_await(
+        &mut self,
+        waiting: usize,
+        in_flight: usize,
+        now: impl FnOnce() -> Instant,
+        cx: &Context<'_>,
+    ) -> usize {
         if waiting == 0 {
             return 1;
         }
         let enough = LEAST_ENOUGH.max(self.peak / 3);
         let is_quiet = in_flight == 0 && self.peak <= FEW_CALLS;
-        if !is_quiet && waiting < enough && !self.has_had_turn(cx) {
+        if !is_quiet && waiting < enough && !self.has_had_turn(now(), cx) {
             return enough - waiting;
         }
-        self.is_gathering = false;
+        self.gathering_since = None;
         self.peak = (waiting + in_flight).max(self.peak * 7 / 8);
         0
     }
 
-    fn has_had_turn(&mut self, cx: &Context<'_>) -> bool {
+    fn has_had_turn(&mut self, now: Instant, cx: &Context<'_>) -> bool {
         self.turn.task.register(cx.waker());
-        if !std::mem::replace(&mut self.is_gathering, true) {
+        if self.gathering_since.is_none() {
             self.turn.has_come.store(false, SeqCst);
             let waker = Waker::from(Arc::clone(&self.turn));
             // Its first poll hands the waker to the runtime.
             _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(&waker));
         }
-        self.turn.has_come.load(SeqCst)
+        let since = *self.gathering_since.get_or_insert(now);
+        self.turn.has_come.load(SeqCst) || now >= since + LONGEST_GATHERING
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::future::poll_fn;
+    use std::sync::LazyLock;
     use std::task::Poll;
 
     use super::*;
 
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
     async fn ask(pace: &mut Pace, waiting: usize, in_flight: usize) -> usize {
-        poll_fn(|cx| Poll::Ready(pace.calls_to_await(waiting, in_flight, cx))).await
+        poll_fn(|cx| Poll::Ready(pace.calls_to_await(waiting, in_flight, || *START, cx))).await
+    }
+
+    #[tokio::test]
+    async fn a_turn_that_never_comes_holds_up_no_later_poll() {
+        let (pace, cx) = (&mut Pace::default(), &Context::from_waker(Waker::noop()));
+        assert_eq!(pace.calls_to_await(1, 1, || *START, cx), LEAST_ENOUGH - 1);
+        assert_eq!(
+            pace.calls_to_await(1, 1, || *START + LONGEST_GATHERING, cx),
+            0
+        );
     }
 
     #[tokio::test]

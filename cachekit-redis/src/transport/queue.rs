@@ -129,6 +129,9 @@ impl Queue {
 
     /// Ready if it has that many calls, or is full. If not, the task is woken when it is.
     pub fn poll_has(&self, calls: usize, cx: &Context<'_>) -> Poll<()> {
+        if calls > 1 {
+            self.alarm.also_wake(cx.waker());
+        }
         let mut state = self.state.lock();
         state.awaited_calls = calls.min(QUEUE_LEN) as u16;
         if state.calls >= state.awaited_calls {

@@ -14,6 +14,10 @@ const LEAST_AGE: Duration = Duration::from_millis(10);
 /// Another entry takes over a count at one in this many of its hits, so that two hot entries
 /// which share a place do not keep each other cold.
 const TAKEOVER_ODDS: u8 = 8;
+/// While fewer than one hit in this many repeats a recent one, counting costs more than it finds.
+/// Only one hit in as many is counted then.
+const SAMPLING: u64 = 8;
+const SAMPLED_FOR: Millis = 10_000;
 /// Sizes are counted in units of this many bytes.
 const UNIT: u64 = 64;
 const BYTES_FOR_EACH_PLACE: u64 = 512;
@@ -23,6 +27,9 @@ pub(super) struct Heat {
     places: Box<[AtomicU64]>,
     /// The size of all hits so far.
     read: AtomicU64,
+    /// The size of those that repeated a recent one, since `read` last passed a multiple of `reach`.
+    repeated: AtomicU64,
+    sampled_until: AtomicU64,
     /// The near cache's capacity. A value that is read again only after more than this has been
     /// read would have been pushed out by then.
     reach: u32,
@@ -42,19 +49,34 @@ impl Heat {
         Self {
             places: (0..places).map(|_| AtomicU64::new(0)).collect(),
             read: AtomicU64::new(0),
-            reach: (capacity / UNIT).min(1 << 30) as u32,
+            repeated: AtomicU64::new(0),
+            sampled_until: AtomicU64::new(0),
+            reach: (capacity / UNIT).clamp(1, 1 << 30) as u32,
         }
     }
 
     /// Counts a hit on the value that was `written` then, and says whether `entry`, a hash, is hot.
-    pub fn count(&self, entry: u64, (written, age): (Millis, Duration), weight: u64) -> bool {
+    #[inline]
+    pub fn count(
+        &self,
+        entry: impl FnOnce() -> u64,
+        (written, age): (Millis, Duration),
+        weight: u64,
+    ) -> bool {
+        let now = written.saturating_add(age.as_millis() as Millis);
+        let stands_for = match now < self.sampled_until.load(Relaxed) {
+            true if fastrand::u64(..SAMPLING) != 0 => return false,
+            true => SAMPLING,
+            false => 1,
+        };
+        let (entry, size) = (entry(), weight / UNIT * stands_for);
         let place = &self.places[entry as usize % self.places.len()];
         let last = Count::unpack(place.load(Relaxed));
         let mut this = Count {
             entry: (entry >> 48) as u16,
             value: written as u8,
             points: 1,
-            at: self.read.fetch_add(weight / UNIT, Relaxed) as u32,
+            at: self.advance(size, now),
         };
         let distance = this.at.abs_diff(last.at);
         let is_recent = last.points > 0 && distance <= self.reach;
@@ -62,11 +84,24 @@ impl Heat {
             return false;
         }
         if is_recent && (last.entry, last.value) == (this.entry, this.value) {
+            // Both hits had to be picked.
+            self.repeated.fetch_add(size * stands_for, Relaxed);
             let is_soon = distance <= self.reach / SOON_DIVISOR;
             this.points = HOT.min(last.points + 1 + u8::from(is_soon));
         }
         place.store(this.pack(), Relaxed);
         this.points == HOT && age >= LEAST_AGE
+    }
+
+    /// Returns how much had been read before.
+    fn advance(&self, size: u64, now: Millis) -> u32 {
+        let (before, reach) = (self.read.fetch_add(size, Relaxed), u64::from(self.reach));
+        if before % reach + size >= reach {
+            let are_rare = self.repeated.swap(0, Relaxed) < reach / SAMPLING;
+            let until = if are_rare { now + SAMPLED_FOR } else { 0 };
+            self.sampled_until.store(until, Relaxed);
+        }
+        before as u32
     }
 }
 
@@ -92,20 +127,37 @@ impl Count {
 mod tests {
     use super::*;
 
-    const CAPACITY: u64 = 64 << 20;
+    const ENTRIES_THAT_FIT: u64 = 1000;
 
-    /// How many hits make the value hot, with `between` bytes of other hits after each.
+    fn hit(heat: &Heat, entry: u64, age: Duration) -> bool {
+        heat.count(|| entry << 48 | entry, (0, age), 512)
+    }
+
+    /// With hits on `between` other entries after each.
     fn hits_until_hot(between: u64) -> Option<u32> {
-        let heat = Heat::new(CAPACITY);
+        let heat = Heat::new(ENTRIES_THAT_FIT * 512);
         (1..100).find(|_| {
-            heat.count(2, (0, LEAST_AGE), between);
-            heat.count(1, (0, LEAST_AGE), 512)
+            (1..=between).for_each(|other| _ = hit(&heat, other % 1000 + 1, LEAST_AGE));
+            hit(&heat, 0, LEAST_AGE)
         })
     }
 
     #[test]
     fn hits_that_are_far_apart_count_for_less() {
-        let gaps = [0, CAPACITY / 2, CAPACITY * 2];
+        let gaps = [0, ENTRIES_THAT_FIT / 2, ENTRIES_THAT_FIT * 2];
         assert_eq!(gaps.map(hits_until_hot), [Some(3), Some(4), None]);
+    }
+
+    #[test]
+    fn a_scan_is_sampled_and_a_hot_entry_is_found_during_it_and_sooner_after_it() {
+        fastrand::seed(1);
+        let heat = Heat::new(ENTRIES_THAT_FIT * 512);
+        let scan =
+            |from: u64| (from..from + 5000).for_each(|it| _ = hit(&heat, 2 * it + 1, LEAST_AGE));
+        let hits = |entry, age| (1..).find(|_| hit(&heat, entry, age)).unwrap();
+        scan(0);
+        assert!((4..200).contains(&hits(2, LEAST_AGE)));
+        scan(5000);
+        assert_eq!(hits(4, Duration::from_millis(2 * SAMPLED_FOR)), 3);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until};
 use tracing::Span;
 
 use super::Near;
@@ -51,6 +51,8 @@ pub(super) struct TaskState {
     number: u64,
     wants_renewal: bool,
     is_urgent: bool,
+    /// Until then the task waits between two rounds. It is not checked in meanwhile.
+    gathers_until: Option<Instant>,
     /// The last pause and its end, until a round succeeds.
     pause: Option<(Duration, Instant)>,
 }
@@ -66,16 +68,13 @@ impl Near {
     pub(super) fn wake(&self, news: News) {
         let (mut state, now) = (self.task.lock(), Instant::now());
         state.wants_renewal |= matches!(news, News::Serving | News::Admitted);
-        if matches!(news, News::Serving | News::Dropped)
-            && !mem::replace(&mut state.is_urgent, true)
-        {
-            self.urgent.notify_waiters();
-        }
+        state.is_urgent |= matches!(news, News::Serving | News::Dropped);
         match state.checked_in {
             _ if state.is_paused() => return,
             Some(last) if now < last + LONGEST_ABSENCE => return,
             // Nothing shows whether its last update will land.
             Some(_) => self.reset(),
+            None if !state.is_urgent && state.gathers_until > Some(now) => return,
             None => {}
         }
         let Some(near) = self.this.upgrade() else {
@@ -202,11 +201,20 @@ impl Task {
                 Err(cause) => near.pause(&cause),
             }
             drop(client);
-            let urgent = near.urgent.notified();
-            if !near.task.lock().is_urgent && !near.holds.has_full_batch() {
-                _ = timeout(BETWEEN_ROUNDS, urgent).await;
+            if let Some(until) = self.check_out() {
+                sleep_until(until).await;
             }
         }
+    }
+
+    /// When the next round is due, if it can wait. Urgent news then starts another task.
+    fn check_out(&self) -> Option<Instant> {
+        let mut state = self.near.task.lock();
+        if state.number != self.number || state.is_urgent || self.near.holds.has_full_batch() {
+            return None;
+        }
+        state.checked_in = None;
+        Some(*state.gathers_until.insert(Instant::now() + BETWEEN_ROUNDS))
     }
 
     /// Whether the next round renews the window. `None` if the task is to end.

@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -58,8 +57,6 @@ pub(crate) struct Near {
     heat: Option<Box<Heat>>,
     dropped: Dropped,
     task: Mutex<TaskState>,
-    /// Ends the task's wait between two rounds.
-    urgent: Notify,
     namespace: Namespace,
     observer: Arc<Observer>,
     /// Weak, since the client holds this as its watcher.
@@ -131,7 +128,6 @@ impl Near {
             heat: (freshness != Freshness::Immediate).then(|| Heat::new(capacity).into()),
             dropped: Dropped::new(),
             task: Mutex::default(),
-            urgent: Notify::new(),
             namespace: namespace.clone(),
             observer: observer.clone(),
             client: OnceLock::new(),
@@ -218,7 +214,7 @@ impl Near {
         let weight = (size + ITEM_OVERHEAD + HOLD_OVERHEAD) as u64;
         self.store.has_room_for(weight)
             && (self.heat.as_ref()).is_none_or(|heat| {
-                heat.count(entry(), written, weight) && !self.task.lock().is_paused()
+                heat.count(entry, written, weight) && !self.task.lock().is_paused()
             })
     }
 
