@@ -14,6 +14,11 @@ struct Node<K, V> {
     next: Link<K, V>,
 }
 
+#[inline]
+fn node_at<K, V>(link: &Link<K, V>) -> Option<&Node<K, V>> {
+    link.get().map(|node| &**node)
+}
+
 pub(crate) struct OnceMap<K, V>([Link<K, V>; 128]);
 
 impl<K, V> Default for OnceMap<K, V> {
@@ -28,11 +33,7 @@ impl<K, V> OnceMap<K, V> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
-        let nodes = |first| {
-            successors(OnceLock::get(first), |node: &&Box<Node<K, V>>| {
-                node.next.get()
-            })
-        };
+        let nodes = |first| successors(node_at(first), |node| node_at(&node.next));
         (self.0.iter().flat_map(nodes)).map(|node| (&node.key, &node.value))
     }
 }
@@ -43,9 +44,7 @@ impl<K: Copy + Eq + Hash, V> OnceMap<K, V> {
     pub fn get_or_insert_with(&self, key: K, make: impl Fn() -> V) -> &V {
         let mut link = &self.0[FixedState::default().hash_one(key) as usize % self.0.len()];
         loop {
-            let node = link
-                .get()
-                .unwrap_or_else(|| Self::insert(link, key, make()));
+            let node = node_at(link).unwrap_or_else(|| Self::insert(link, key, make()));
             if node.key == key {
                 return &node.value;
             }
@@ -54,8 +53,7 @@ impl<K: Copy + Eq + Hash, V> OnceMap<K, V> {
     }
 
     #[cold]
-    #[expect(clippy::borrowed_box, reason = "it stands in for `OnceLock::get`")]
-    fn insert(link: &Link<K, V>, key: K, value: V) -> &Box<Node<K, V>> {
+    fn insert(link: &Link<K, V>, key: K, value: V) -> &Node<K, V> {
         let next = OnceLock::new();
         link.get_or_init(|| Box::new(Node { key, value, next }))
     }
