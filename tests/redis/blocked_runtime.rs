@@ -1,10 +1,10 @@
-//! Single-threaded runtimes that share one cache, as in actix-web, while one of them is blocked.
+//! A blocked worker thread, or one of several single-threaded runtimes that share a cache, as in actix-web.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Barrier, mpsc};
+use std::sync::{Arc, Barrier, mpsc};
 use std::time::Duration;
 
-use cachekit::{NearCache, key};
+use cachekit::{Cache, NearCache, key};
 use cachekit_redis::{Credentials, RedisBackend};
 use cachekit_tests::{PATIENCE, Redis};
 use futures_util::future::join;
@@ -103,4 +103,43 @@ fn a_runtime_that_is_blocked_for_longer_than_the_timeout_is_no_outage() {
 #[test]
 fn a_runtime_that_is_blocked_for_longer_than_the_connection_timeout_is_no_outage() {
     the_others_keep_their_hits(Duration::from_millis(2_600));
+}
+
+/// Evicts a key while a worker is blocked by a task that has just made `call`.
+fn an_eviction_lands_beside_a_blocked_worker<F: Future<Output = ()> + Send>(
+    call: impl FnOnce(Cache) -> F + Send + 'static,
+) {
+    let mut workers = Builder::new_multi_thread();
+    let workers = workers.worker_threads(2).enable_all().build().unwrap();
+    let redis = workers.block_on(Redis::start());
+    let cache = cache_on(open(&redis.url())).timeout(PATIENCE / 4).build();
+    workers.block_on(cache.evict(key!("row")));
+    workers.block_on(cache.entry::<u64>(key!("row")).or_load(async { 1 }));
+    let gate = Arc::new(Barrier::new(2));
+    let (blocker, its_gate) = (cache.clone(), gate.clone());
+    workers.spawn(async move {
+        call(blocker).await;
+        (its_gate.wait(), its_gate.wait())
+    });
+    gate.wait();
+    let evicted = workers.spawn(async move { cache.try_evict([key!("row").into()]).await });
+    let evicted = runtime().block_on(async { tokio::time::timeout(PATIENCE, evicted).await });
+    gate.wait();
+    evicted.unwrap().unwrap().unwrap();
+}
+
+#[test]
+fn a_worker_that_is_blocked_after_a_miss_holds_up_no_eviction() {
+    an_eviction_lands_beside_a_blocked_worker(|cache| async move {
+        cache.entry::<u64>(key!("other")).or_load(async { 1 }).await;
+    });
+}
+
+#[test]
+fn a_worker_that_is_blocked_after_it_woke_the_connection_holds_up_no_eviction() {
+    an_eviction_lands_beside_a_blocked_worker(|cache| async move {
+        // Until the connection is idle.
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        assert!(futures_util::poll!(Box::pin(cache.get::<u64>(key!("other")))).is_pending());
+    });
 }

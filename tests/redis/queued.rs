@@ -83,3 +83,12 @@ async fn every_read_of_a_batch_that_is_never_answered_runs_its_function() {
         assert!(value.unwrap().unwrap() >= 100);
     }
 }
+
+#[tokio::test]
+async fn a_load_that_a_full_server_gives_no_lease_counts_as_refused() {
+    let redis = Redis::start().await;
+    let (_link, cache) = connected(&redis, PATIENCE).await;
+    redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    cache.entry::<u64>(key!("price")).or_load(async { 1 }).await;
+    assert_eq!(fills(&cache), (0, 1));
+}

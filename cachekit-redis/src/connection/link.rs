@@ -10,9 +10,9 @@ use arc_swap::ArcSwapOption;
 use cachekit::backend::{BackendError, BackendErrorKind};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
-use tokio::task::AbortHandle;
 
 use super::Supervisor;
+use super::movable::Movable;
 use crate::error::Failure;
 
 /// Spares a server that refuses the login a stream of handshakes.
@@ -24,7 +24,7 @@ type Attempt<T> = Arc<SetOnce<Result<Arc<Connected<T>>, BackendError>>>;
 /// A connection, or several, of the kind `T`.
 pub(crate) struct Link<T> {
     shared: Arc<Shared<T>>,
-    task: Option<AbortHandle>,
+    task: Option<Movable>,
 }
 
 pub(crate) struct Connected<T> {
@@ -52,7 +52,7 @@ impl<T: Send + Sync + 'static> Link<T> {
         N: Future<Output = ()> + Send + 'static,
     {
         let (mut link, running) = Self::new(is_needed, connect);
-        link.task = Some(tokio::spawn(running).abort_handle());
+        link.task = Some(Movable::spawn(running));
         link
     }
 
@@ -189,14 +189,6 @@ impl<T> Drop for Running<T> {
 fn stopped() -> BackendError {
     let message = "the task that holds the connection to Redis has ended";
     BackendError::new(BackendErrorKind::Unreachable, message)
-}
-
-impl<T> Drop for Link<T> {
-    fn drop(&mut self) {
-        if let Some(task) = &self.task {
-            task.abort();
-        }
-    }
 }
 
 impl<T> Deref for Connected<T> {

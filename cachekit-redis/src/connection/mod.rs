@@ -7,6 +7,7 @@ mod heartbeat;
 mod identity;
 mod info;
 mod link;
+mod movable;
 mod ownership;
 mod routes;
 #[cfg(test)]

@@ -48,7 +48,7 @@ impl Alarm {
         }
     }
 
-    /// For a driver that lets calls gather, in case nothing else wakes it.
+    /// In case the thread that was to run the driver is blocked.
     pub fn also_wake(&self, driver: &Waker) {
         self.watched.driver.register(driver);
     }

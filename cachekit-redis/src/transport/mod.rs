@@ -183,8 +183,7 @@ impl Transport {
                 })
             }
         };
-        let waiter = (waiter.waker, Some(waiter.late_at));
-        let joined = self.queue.join(call, waiter, None, self).ok()?;
+        let joined = self.queue.join(call, Some(waiter), None, self).ok()?;
         Some(Ticket {
             batch: joined.answers,
             call: joined.call,
@@ -302,9 +301,7 @@ impl Transport {
     async fn call(&self, mut call: Call<'_>) -> Result<Joined, Failure> {
         let mut turn = None;
         let joined = loop {
-            // The first poll below gives it the task's own waker.
-            let waiter = (std::task::Waker::noop(), None);
-            match self.queue.join(call, waiter, turn, self) {
+            match self.queue.join(call, None, turn, self) {
                 Ok(joined) => break joined,
                 Err(NotJoined::Full(same)) => call = same,
                 Err(NotJoined::Ended) => return Err(self.ended()),

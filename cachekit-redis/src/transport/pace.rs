@@ -68,13 +68,17 @@ impl Pace {
         self.turn.task.register(cx.waker());
         if self.gathering_since.is_none() {
             self.turn.has_come.store(false, SeqCst);
-            let waker = Waker::from(Arc::clone(&self.turn));
-            // Its first poll hands the waker to the runtime.
-            _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(&waker));
+            wake_after_others(&Waker::from(Arc::clone(&self.turn)));
         }
         let since = *self.gathering_since.get_or_insert(now);
         self.turn.has_come.load(SeqCst) || now >= since + LONGEST_GATHERING
     }
+}
+
+/// Wakes it once this thread has run its other tasks.
+pub(super) fn wake_after_others(waker: &Waker) {
+    // The first poll hands the waker to the runtime.
+    _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(waker));
 }
 
 #[cfg(test)]

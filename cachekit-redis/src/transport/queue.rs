@@ -6,15 +6,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use cachekit::backend::BackendError;
+use cachekit::backend::{BackendError, Waiter};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::Instant;
 
 use super::Transport;
 use super::alarm::Alarm;
 use super::answers::Answers;
 use super::group::{Call, Group};
+use super::pace::wake_after_others;
 
 /// This many calls join at once, and as many again in their turn. Further callers wait in their own
 /// futures, and so leave nothing behind when they give up.
@@ -67,11 +67,11 @@ impl Queue {
         self.turns.acquire().await.ok()
     }
 
-    /// Adds `call` to a group. `waker` is woken when that is answered, and by `late_at`.
+    /// Adds `call` to a group. With no `waiter`, the caller's first poll gives its waker, and it keeps its own time.
     pub fn join<'c>(
         &self,
         mut call: Call<'c>,
-        (waker, late_at): (&Waker, Option<Instant>),
+        waiter: Option<Waiter<'_>>,
         turn: Option<SemaphorePermit<'_>>,
         transport: &Transport,
     ) -> Result<Joined, NotJoined<'c>> {
@@ -107,11 +107,20 @@ impl Queue {
         let group = &mut state.groups[place];
         group.calls += 1;
         let (answers, places) = (Arc::clone(&group.answerer.0), first..group.places);
-        let (call, late_at) = answers.add_call(waker, late_at);
-        let driver = (state.driver).take_if(|_| state.calls >= state.awaited_calls);
+        let waker = waiter.map_or(Waker::noop(), |waiter| waiter.waker);
+        let (call, late_at) = answers.add_call(waker, waiter.map(|waiter| waiter.late_at));
+        let is_awaited = waiter.is_none_or(|waiter| waiter.is_awaited);
+        let driver = match state.calls >= state.awaited_calls {
+            true if is_awaited => state.driver.take(),
+            true => state.driver.clone(),
+            false => None,
+        };
         drop(guard);
-        if let Some(driver) = driver {
-            driver.wake();
+        match driver {
+            Some(driver) if is_awaited => driver.wake(),
+            // Woken now, it would be kept for this thread, which the caller may go on to block.
+            Some(driver) => wake_after_others(&driver),
+            None => {}
         }
         if let Some(late_at) = late_at {
             self.alarm.watch(&answers, late_at);
@@ -129,9 +138,7 @@ impl Queue {
 
     /// Ready if it has that many calls, or is full. If not, the task is woken when it is.
     pub fn poll_has(&self, calls: usize, cx: &Context<'_>) -> Poll<()> {
-        if calls > 1 {
-            self.alarm.also_wake(cx.waker());
-        }
+        self.alarm.also_wake(cx.waker());
         let mut state = self.state.lock();
         state.awaited_calls = calls.min(QUEUE_LEN) as u16;
         if state.calls >= state.awaited_calls {

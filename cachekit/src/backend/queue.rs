@@ -24,6 +24,8 @@ pub struct Waiter<'a> {
     pub waker: &'a Waker,
     /// The call is late by then. The backend may say so sooner.
     pub late_at: Instant,
+    /// False if the calling task goes on at once, and so may keep its thread for a long time.
+    pub is_awaited: bool,
 }
 
 /// One call's part of a batch.

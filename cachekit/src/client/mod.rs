@@ -46,6 +46,8 @@ pub(crate) type Replies = SmallVec<[Reply; 2]>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caller {
     Reader,
+    /// A reader that has returned.
+    UnawaitedFill,
     /// A user's write, which a known outage should barely delay.
     Writer,
     /// The retry worker, the outbox relay or change data capture.
@@ -173,7 +175,13 @@ impl Client {
         let late_at = now + self.timeout_of(caller) / SLICES;
         let mut tickets = SmallVec::new();
         let take = &mut |ticket| tickets.push(ticket);
-        let is_queued = self.backend.queue(request, Waiter { waker, late_at }, take);
+        let is_awaited = caller != Caller::UnawaitedFill;
+        let waiter = Waiter {
+            waker,
+            late_at,
+            is_awaited,
+        };
+        let is_queued = self.backend.queue(request, waiter, take);
         (is_queued && !tickets.is_empty()).then_some(Queued {
             tickets,
             since: now,
@@ -280,7 +288,8 @@ impl Client {
                 slices = (slices + 1) % SLICES;
                 if slices == 0 {
                     match self.backend.reason_for_delay(timeout) {
-                        Delay::Connecting if caller != Caller::Reader => {}
+                        Delay::Connecting
+                            if matches!(caller, Caller::Writer | Caller::Background) => {}
                         Delay::Busy if busy + 1 < MOST_BUSY_TIMEOUTS => busy += 1,
                         reason => return Poll::Ready(Err(reason)),
                     }

@@ -65,7 +65,8 @@ pub struct TemplateStats {
     pub lease_waits: u64,
     /// Values stored.
     pub fills: u64,
-    /// Values not stored: a write overtook the load, the version was old, or it cannot be stored.
+    /// Values not stored: a write overtook the load, the version was old, the server was full, or it
+    /// cannot be stored. A load under a fence or in an outage is not counted.
     pub refused_fills: u64,
     /// Hits that the audit checked.
     pub audits: u64,

@@ -7,7 +7,6 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -19,7 +18,7 @@ use crate::client::{Caller, Queued, Steps};
 use crate::few::Few;
 use crate::key::Key;
 use crate::observe::Subject;
-use crate::task::{spawn, to_completion};
+use crate::task::spawn;
 use crate::version::Version;
 
 /// It has ended when it is dropped.
@@ -54,16 +53,13 @@ impl UnawaitedFill {
         let queued = (!reader.observer.logs() && reader.evictor.trusts_backend())
             .then(|| Waker::from(ending.clone()))
             .and_then(|waker| {
-                (reader.client).queue_steps(Caller::Reader, &self.steps, &waker, self.began)
+                (reader.client).queue_steps(Caller::UnawaitedFill, &self.steps, &waker, self.began)
             });
         let Some(queued) = queued else {
-            let work = async move {
+            return spawn(async move {
                 let replies = self.leases.reader.apply(&self.steps).await;
                 self.end(&replies.unwrap_or_default());
-            };
-            // Its first poll sends the request. Only then does it need a task.
-            to_completion(work).now_or_never();
-            return;
+            });
         };
         let mut stage = ending.0.lock();
         match *stage {

@@ -17,7 +17,12 @@ pub async fn answers<T>(
     let (mut tickets, late_at) = (Vec::new(), Instant::now() + LONG);
     let waker = &poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let take = &mut |ticket| tickets.push(ticket);
-    (backend.queue(request, Waiter { waker, late_at }, take)).then_some(())?;
+    let waiter = Waiter {
+        waker,
+        late_at,
+        is_awaited: true,
+    };
+    (backend.queue(request, waiter, take)).then_some(())?;
     let mut answers = Vec::new();
     for ticket in tickets {
         poll_fn(|cx| match ticket.batch.progress(ticket.call, cx.waker()) {

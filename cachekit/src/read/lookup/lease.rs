@@ -10,7 +10,7 @@ use super::{Lookup, serve};
 use crate::backend::{Lease, Reply, Step};
 use crate::client::Steps;
 use crate::few::few;
-use crate::observe::Got;
+use crate::observe::{Event, Got, Refusal};
 use crate::protocol::nonce;
 use crate::read::classify::Purpose;
 use crate::read::leases::{self, Leases};
@@ -146,6 +146,9 @@ impl Lookup<'_> {
                 _ => State::Unleased(Got::Unavailable),
             };
             let Some(lease) = slot.lease() else {
+                if reply == Reply::NoRoom {
+                    (self.call).report(Event::Refused(Refusal::NoRoom), slot.key, None, None);
+                }
                 self.serve_reloading(place, Got::Hit);
                 continue;
             };
