@@ -1,6 +1,6 @@
-//! When to write the calls that are waiting for a server's connections.
+//! When to send the calls that are waiting for a server's connections.
 //!
-//! A write costs as much as twenty calls in it do. So a lone caller's call goes at once, and among
+//! A send costs far more than one call in it does. So a lone caller's call goes at once, and among
 //! many callers a call waits for those that are ready to run. It does not wait for all of them,
 //! since the server and this process would then take turns at being idle.
 
@@ -14,7 +14,7 @@ use futures_util::task::AtomicWaker;
 
 /// With no more calls than this about, and none in flight, sending at once is fastest.
 const FEW_CALLS: usize = 4;
-/// No write waits for fewer calls than this.
+/// So many calls are always worth waiting for, however few were in flight.
 const LEAST_ENOUGH: usize = 24;
 
 /// The thread whose turn is awaited may be blocked, so any poll this much later ends the wait.
