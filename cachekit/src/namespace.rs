@@ -91,9 +91,9 @@ impl Namespace {
         name
     }
 
-    pub fn inline_tag(&self, tag: &Key) -> InlineName {
+    pub fn inline_tag(&self, tag: &str) -> InlineName {
         let mut name = InlineName::from_slice(&self.stamp);
-        name.extend_from_slice(tag.as_str().as_bytes());
+        name.extend_from_slice(tag.as_bytes());
         name
     }
 
@@ -109,7 +109,7 @@ impl Namespace {
     }
 
     pub fn tag(&self, tag: &str) -> Bytes {
-        [&self.prefix, HASH, tag].concat().into()
+        Bytes::copy_from_slice(&self.inline_tag(tag))
     }
 
     /// One of our names without the namespace: a key's text, or `#` and a tag's.

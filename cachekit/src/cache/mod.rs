@@ -232,9 +232,11 @@ impl Cache {
         if let Some(hit) = hit {
             return ControlFlow::Break(hit);
         }
-        let mut entry = self.entry(key.clone());
-        (entry.options.schema, entry.options.near) = (schema, near);
-        entry.options.variant = variant;
+        let mut entry = self
+            .entry(key.clone())
+            .schema(schema)
+            .near(near)
+            .variant(variant);
         entry.options.tags = tags.to_vec();
         (entry.options.audited, entry.options.missed_near) = (Some(audited), !audited);
         ControlFlow::Continue(entry)

@@ -137,7 +137,7 @@ impl Client {
         mut queued: Option<Queued>,
         mut steps: &[Step],
     ) -> Result<Replies, BackendError> {
-        let is_one_call = !steps.is_empty() && chunk_len(steps) == steps.len();
+        let is_one_call = is_one_chunk(steps);
         let mut calls = std::iter::from_fn(move || {
             let chunk = steps.split_off(..chunk_len(steps));
             let chunk = chunk.filter(|chunk| !chunk.is_empty())?;
@@ -159,7 +159,7 @@ impl Client {
         waker: &Waker,
         now: Instant,
     ) -> Option<Queued> {
-        (!steps.is_empty() && chunk_len(steps) == steps.len()).then_some(())?;
+        is_one_chunk(steps).then_some(())?;
         self.queue(caller, Request::Apply(steps), waker, now)
     }
 
@@ -367,6 +367,10 @@ fn all_of<'a, T: Send + 'a>(
     chunks: impl Iterator<Item: Future<Output = Result<Vec<T>, BackendError>> + Send> + Send + 'a,
 ) -> BackendFuture<'a, Vec<T>> {
     Box::pin(stream::iter(chunks).buffered(CHUNKS_IN_FLIGHT).try_concat())
+}
+
+fn is_one_chunk(steps: &[Step]) -> bool {
+    !steps.is_empty() && chunk_len(steps) == steps.len()
 }
 
 /// How many of the first steps go in one call.

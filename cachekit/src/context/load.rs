@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::task::futures::TaskLocalFuture;
 
+use crate::few::Few;
 use crate::key::Key;
 use crate::namespace::tag_name;
 use crate::sources::{Dependency, Name, Sources, Unfit};
@@ -75,7 +75,7 @@ fn depend(key: &Key, name: impl FnOnce() -> Name) {
 /// }
 /// ```
 pub async fn untracked<F: Future>(call: F) -> F::Output {
-    let load = Load::current().map(|outer| Load::new(None, SmallVec::new(), Some(outer), false));
+    let load = Load::current().map(|outer| Load::new(None, Few::new(), Some(outer), false));
     Load::run(load, call).await
 }
 
@@ -88,7 +88,7 @@ pub(crate) struct Load {
     /// `None` inside [`untracked`].
     cache: Option<CacheId>,
     /// The backend keys that it loads, sorted.
-    names: SmallVec<[Bytes; 1]>,
+    names: Few<Bytes>,
     outer: Option<Arc<Load>>,
     sources: Mutex<Sources>,
     /// It knows that it reads in a transaction, and how old that is.
@@ -105,7 +105,7 @@ pub(crate) type InLoad<F> = TaskLocalFuture<Option<Arc<Load>>, F>;
 impl Load {
     pub fn new(
         cache: Option<CacheId>,
-        mut names: SmallVec<[Bytes; 1]>,
+        mut names: Few<Bytes>,
         outer: Option<Arc<Self>>,
         reads_snapshot: bool,
     ) -> Arc<Self> {

@@ -89,6 +89,7 @@ impl Fences {
                 self.each.len() - 1
             });
             let own = rest.extract_if(.., |(other, _)| is_this(other));
+            // Collected, since a disabled cache takes none, and they must leave `rest` all the same.
             self.each[place].add(few(own.map(|(_, eviction)| eviction)));
         }
         self.each.retain(|fence| !fence.targets.is_empty());

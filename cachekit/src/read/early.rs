@@ -51,7 +51,10 @@ impl Call<'_> {
         if options.tags.is_empty() {
             return queue(&[&namespace.stamp, &name]);
         }
-        let tags = options.tags.iter().map(|tag| namespace.inline_tag(tag));
+        let tags = options
+            .tags
+            .iter()
+            .map(|tag| namespace.inline_tag(tag.as_str()));
         let tags = SmallVec::<[_; 4]>::from_iter(tags);
         let stamps = once(&namespace.stamp[..]).chain(tags.iter().map(|tag| &tag[..]));
         let names = SmallVec::<[_; 6]>::from_iter(stamps.chain([&name[..]]));

@@ -1,8 +1,9 @@
 //! The read path.
 //!
 //! `lookup` is the one flow, for one key or many, and knows no value type. `fetch` reads the
-//! backend, unless an `early` read has, and `classify` says what each record means. The call then takes `leases` on what is
-//! missing or goes to `wait` for whoever has them, runs the function under a `tracker`, and `fill`s.
+//! backend, unless an `early` read has, and `classify` says what each record means. The call then
+//! takes `leases` on what is missing or goes to `wait` for whoever has them, runs the function under
+//! a `tracker`, and `fill`s.
 //! `typed` puts the caller's types around it. Every value that the cache serves leaves through
 //! [`Reader::served`].
 

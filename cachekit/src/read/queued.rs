@@ -38,7 +38,6 @@ struct State {
 }
 
 /// One call's fill, to be given to [`QueuedFills::end`].
-#[derive(Default)]
 pub(super) struct Listed {
     keys: Hashes,
     bytes: usize,

@@ -85,6 +85,9 @@ impl<'a> Lookup<'a> {
         (call, key): (Call<'a>, &'a Key),
         optional: bool,
     ) -> ControlFlow<Cached, Self> {
+        if let EarlyRead::Skipped = read {
+            return ControlFlow::Continue(Self::new(call, slice::from_ref(key), &[], optional));
+        }
         // A hit needs no name.
         let (mut slots, mut stamps) =
             ([Slot::new(key, Bytes::new(), State::Unread)], call.stamps());
@@ -96,9 +99,7 @@ impl<'a> Lookup<'a> {
         };
         let take = || taking(&call, purpose);
         match &read {
-            EarlyRead::Skipped => {
-                return ControlFlow::Continue(Self::new(call, slice::from_ref(key), &[], optional));
-            }
+            EarlyRead::Skipped => {}
             EarlyRead::InBatch(queued) => {
                 fetch.take_in(queued.readings(), &mut stamps, &mut slots, related, take());
             }
